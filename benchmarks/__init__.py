@@ -1,0 +1,1 @@
+"""skate measured against Ray and other runtimes. Run `python -m benchmarks --help`."""
