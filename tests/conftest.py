@@ -6,9 +6,9 @@ A process has one runtime at a time, so a test file uses either `runtime` or `st
 import os
 
 import pytest
+from support import Driver, Gate
 
 import skate as ray
-from support import Driver, Gate
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -194,11 +194,10 @@ class Driver:
 
     def processes(self):
         """The driver and all that it started, orphans included: they inherit its mark."""
-        return [
-            process
-            for process in psutil.process_iter()
-            if self._is_marked(process) and is_running(process)
-        ]
+        found = set(filter(self._is_marked, psutil.process_iter()))
+        if self.process.poll() is None:
+            found.update(psutil.Process(self.process.pid).children(recursive=True))
+        return list(filter(is_running, found))
 
     def _is_marked(self, process):
         try:
