@@ -12,7 +12,7 @@ _HOME_OF = {
     "get_node_ip_address": "skate.api.cluster",
     "list_named_actors": "skate.api.cluster",
 }
-_SUBMODULES = ("actor_pool", "multiprocessing", "queue")
+_SUBMODULES = ("actor_pool", "multiprocessing", "queue", "scheduling_strategies")
 
 if TYPE_CHECKING:
     from skate.api.cluster import get_node_ip_address, list_named_actors

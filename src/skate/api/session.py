@@ -1,0 +1,189 @@
+"""`init` and `shutdown`."""
+
+import atexit
+import os
+import pickle
+import sys
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from skate import version
+from skate.api.environments import env_vars_of
+from skate.api.job_config import JobConfig
+from skate.api.node_settings import describe_node, spill_dir_of
+from skate.exceptions import RaySystemError
+from skate.runtime import current
+from skate.runtime.core import Core
+from skate.runtime.driver import Driver
+from skate.wire.messages import Job
+
+if TYPE_CHECKING:
+    from skate.api.logging_config import LoggingConfig
+
+# They tune parts of Ray that skate does without, and cannot change a result.
+_IGNORED = {
+    *("_plasma_directory", "_enable_object_reconstruction", "_driver_object_store_memory"),
+    *("_redis_username", "_redis_password", "_redis_max_memory", "_metrics_export_port"),
+    *("_node_name", "_skip_env_hook", "_tracing_startup_hook", "storage"),
+}
+
+_lock = threading.RLock()
+_driver: Driver | None = None
+
+
+class RayContext(Mapping[str, Any]):
+    """What `init` returns. As a context manager, it shuts the runtime down on exit."""
+
+    dashboard_url: str | None = None
+    ray_version = version.RAY_VERSION
+    ray_commit = version.RAY_COMMIT
+    python_version = "{}.{}.{}".format(*sys.version_info)
+
+    def __init__(self, core: Core) -> None:
+        self.address_info = {
+            "address": core.address,
+            "gcs_address": core.address,
+            "node_id": core.node.id,
+            "node_ip_address": core.node.ip,
+            "session_dir": core.node.spill_dir,
+            "webui_url": self.dashboard_url,
+        }
+
+    def disconnect(self) -> None:
+        shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutdown()
+
+    def __getitem__(self, key: str) -> Any:
+        return self.address_info[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.address_info)
+
+    def __len__(self) -> int:
+        return len(self.address_info)
+
+    def __repr__(self) -> str:
+        return f"RayContext(address={self['address']!r}, skate_version={version.__version__!r})"
+
+
+def init(
+    address: str | None = None,
+    *,
+    num_cpus: int | None = None,
+    num_gpus: int | None = None,
+    resources: Mapping[str, float] | None = None,
+    labels: Mapping[str, str] | None = None,
+    object_store_memory: float | None = None,
+    ignore_reinit_error: bool = False,
+    namespace: str | None = None,
+    runtime_env: Mapping[str, Any] | None = None,
+    job_config: JobConfig | None = None,
+    log_to_driver: bool | None = None,
+    logging_config: "LoggingConfig | None" = None,
+    logging_level: int | str | None = None,
+    logging_format: str | None = None,
+    configure_logging: bool = True,
+    include_dashboard: bool | None = None,
+    dashboard_host: str | None = None,
+    dashboard_port: int | None = None,
+    local_mode: bool = False,
+    object_spilling_directory: str | None = None,
+    _object_spilling_directory: str | None = None,
+    _system_config: Mapping[str, Any] | None = None,
+    _temp_dir: str | None = None,
+    _memory: float | None = None,
+    _node_ip_address: str | None = None,
+    **others: Any,
+) -> RayContext:
+    """Start a runtime on this machine. The first use of the API does so by itself."""
+    global _driver
+    if unknown := sorted(set(others) - _IGNORED):
+        raise RuntimeError(f"init does not know the argument {', '.join(unknown)}")
+    if local_mode:
+        raise RuntimeError("local_mode is not supported; call the functions directly to debug them")
+    with _lock:
+        if current.core:
+            if ignore_reinit_error:
+                return RayContext(current.core)
+            raise RuntimeError("init was called twice; pass ignore_reinit_error=True to allow it")
+        address = address or os.environ.get("RAY_ADDRESS") or "local"
+        if address != "local":
+            raise ConnectionError(f"No cluster is running at the address {address!r}")
+        node = describe_node(
+            num_cpus=num_cpus,
+            num_gpus=num_gpus,
+            resources=resources,
+            labels=labels,
+            object_store_memory=object_store_memory,
+            memory=_memory,
+            ip=_node_ip_address,
+            temp_dir=_temp_dir,
+            spill_dir=object_spilling_directory
+            or _object_spilling_directory
+            or spill_dir_of(_system_config),
+        )
+        job = _describe_job(namespace, runtime_env, job_config or JobConfig(), log_to_driver)
+        if logging_config:
+            logging_config._apply()
+            job.logging_setup = pickle.dumps(logging_config._apply)
+        _driver = Driver(job, node)
+        return RayContext(_driver.core)
+
+
+def shutdown(_exiting_interpreter: bool = False, *, wait_for_processes: bool = True) -> None:
+    """End the runtime that `init` started. Afterwards, `init` may be called again."""
+    global _driver
+    with _lock:
+        driver, _driver = _driver, None
+        # In a forked child, the runtime is the parent's.
+        if driver and driver.core is current.core:
+            driver.shut_down()
+
+
+def is_initialized() -> bool:
+    return current.core is not None
+
+
+def core() -> Core:
+    """Return this process's runtime, after starting one if there is none."""
+    if current.core is None:
+        if os.environ.get("RAY_ENABLE_AUTO_CONNECT") == "0":
+            raise RaySystemError("The runtime has not been started; call init() first")
+        init(ignore_reinit_error=True)
+    assert current.core is not None
+    return current.core
+
+
+def _describe_job(
+    namespace: str | None,
+    runtime_env: Mapping[str, Any] | None,
+    config: JobConfig,
+    log_to_driver: bool | None,
+) -> Job:
+    if namespace is None:
+        namespace = config.ray_namespace or os.environ.get("RAY_NAMESPACE") or str(uuid.uuid4())
+    if not isinstance(namespace, str):
+        raise TypeError(f"namespace must be a string, not {type(namespace).__name__}")
+    if not namespace:
+        raise ValueError("namespace cannot be empty")
+    if log_to_driver is None:
+        log_to_driver = os.environ.get("RAY_LOG_TO_DRIVER", "1").lower() not in ("0", "false")
+    return Job(
+        namespace=namespace,
+        sys_path=[os.path.abspath(path) for path in (*config.code_search_path, *sys.path)],
+        cwd=os.getcwd(),
+        env_vars=env_vars_of(config.runtime_env) | env_vars_of(runtime_env),
+        log_to_driver=bool(log_to_driver),
+        detach_actors=config.default_actor_lifetime == "detached",
+    )
+
+
+atexit.register(shutdown)
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

@@ -1,0 +1,61 @@
+"""The node's records of the processes that it serves."""
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from skate.wire.connection import Connection
+from skate.wire.framing import FrameDecoder
+from skate.wire.messages import Job, Pairs
+
+if TYPE_CHECKING:
+    from skate.node.output import OutputPipe
+    from skate.node.templates import Template
+
+
+class WorkerKind(NamedTuple):
+    """A worker serves one job in one environment, which is fixed before it imports anything."""
+
+    job: int
+    env_vars: Pairs
+    threads: int
+
+
+class Client:
+    def __init__(self, process: int, job: Job, events: Connection) -> None:
+        self.process = process
+        self.job = job
+        # To the thread that reads the client's sockets.
+        self.events = events
+        # What it has written to the inbox.
+        self.decoder = FrameDecoder()
+        self.fds: deque[int] = deque()
+        self.lines: set[int] = set()
+        self.pid = 0
+        # The token of the actor that it is, on which its own holds do not count.
+        self.actor = 0
+        self.created_actors = False
+
+
+class Worker(Client):
+    def __init__(
+        self,
+        process: int,
+        job: Job,
+        events: Connection,
+        orders: Connection,
+        kind: WorkerKind,
+        template: "Template",
+        slot: int,
+    ) -> None:
+        super().__init__(process, job, events)
+        # To its main thread.
+        self.orders = orders
+        self.kind = kind
+        self.template = template
+        self.slot = slot
+        self.pipes: list[OutputPipe] = []
+        # The GPUs of its first lease, and so of all its leases. None until then.
+        self.devices: tuple[int, ...] | None = None
+        self.idle_since = 0.0
+        self.retiring = False
+        self.exited = False

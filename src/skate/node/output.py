@@ -1,0 +1,56 @@
+"""Reads what a worker prints, and labels each line with who printed it."""
+
+import os
+from collections.abc import Callable
+from typing import Final
+
+from skate.wire.messages import LABEL_MARK, Output
+
+_READ_SIZE: Final = 64 * 1024
+_LONGEST_LINE: Final = 1 << 20
+
+
+class OutputPipe:
+    def __init__(self, fd: int, to_stderr: bool, emit: Callable[[Output], None]) -> None:
+        os.set_blocking(fd, False)
+        self.fd = fd
+        self.pid = 0
+        self._to_stderr = to_stderr
+        self._emit = emit
+        self._label = ""
+        self._partial = b""
+
+    def read(self) -> bool | None:
+        """Pass on the whole lines that have come. Return False at the end, None if nothing had."""
+        try:
+            data = os.read(self.fd, _READ_SIZE)
+        except BlockingIOError:
+            return None
+        text = self._partial + data
+        # A carriage return ends a line too, or a progress bar would show nothing until its end.
+        whole = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if len(text) - whole > _LONGEST_LINE:
+            whole = len(text)
+        self._partial = text[whole:]
+        self._pass_on(text[:whole])
+        return bool(data)
+
+    def close(self) -> None:
+        # Bounded, since a child of the worker that has left its process group may write on.
+        for _ in range(_LONGEST_LINE // _READ_SIZE):
+            if not self.read():
+                break
+        self._pass_on(self._partial)
+        os.close(self.fd)
+
+    def _pass_on(self, data: bytes) -> None:
+        lines = []
+        for raw in data.splitlines(keepends=True):
+            line, marked, label = raw.partition(LABEL_MARK)
+            if line and line != b"\r":
+                end = "" if line.endswith((b"\n", b"\r")) else "\n"
+                lines.append(f"({self._label}pid={self.pid}) {line.decode(errors='replace')}{end}")
+            if marked:
+                self._label = (label.decode(errors="replace").strip() + " ").lstrip()
+        if lines:
+            self._emit(Output("".join(lines), self._to_stderr))

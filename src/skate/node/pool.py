@@ -1,0 +1,251 @@
+"""The node's workers: starting them, keeping the idle ones, retiring them and noticing deaths."""
+
+import contextlib
+import functools
+import os
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Final
+
+from skate import system
+from skate.node.clients import Worker, WorkerKind
+from skate.node.ledger import Devices
+from skate.node.output import OutputPipe
+from skate.node.templates import Template
+from skate.wire.connection import Connection
+from skate.wire.messages import (
+    RESOURCE_PARTS,
+    TEMPLATE_HAS_THREADS,
+    Fork,
+    Forked,
+    Pairs,
+    Reap,
+    Reaped,
+    Retire,
+    Shape,
+)
+
+if TYPE_CHECKING:
+    from skate.node.node import Node
+
+# Idle workers beyond one for each CPU retire after this long.
+IDLE_SECONDS: Final = 2.0
+# A worker that was asked to exit is killed after this long, unless others wait for its tasks.
+_EXIT_SECONDS: Final = 30.0
+
+
+def kind_for(job: int, shape: Shape) -> WorkerKind:
+    threads = dict(shape.resources).get("CPU", 0) // RESOURCE_PARTS
+    return WorkerKind(job, shape.env_vars, max(threads, 1))
+
+
+class Pool:
+    def __init__(self, node: "Node") -> None:
+        self.workers: dict[int, Worker] = {}
+        self.preload: set[str] = set()
+        self.kept_idle = max(1, node.info.resources.get("CPU", 0) // RESOURCE_PARTS)
+        self._node = node
+        self._loop = node.loop
+        self._templates: dict[tuple[Pairs, int], Template] = {}
+        # Environments in which preloading was seen to start a thread.
+        self._no_preload: set[tuple[Pairs, int]] = set()
+        self._idle: defaultdict[Hashable, list[Worker]] = defaultdict(list)
+        self._starting: Counter[Hashable] = Counter()
+        self._unreaped: dict[int, Worker] = {}
+
+    def take(self, kind: Hashable, devices: Devices, fresh: bool) -> Worker | None:
+        """Take the idle worker that was used last, and so has most in its caches."""
+        idle = self._idle[kind]
+        for wanted in (None,) if fresh else (devices, None):
+            for index in range(len(idle) - 1, -1, -1):
+                if idle[index].devices == wanted:
+                    idle[index].devices = devices
+                    return idle.pop(index)
+        return None
+
+    def put_back(self, worker: Worker) -> None:
+        if not worker.exited and not worker.retiring:
+            worker.idle_since = time.monotonic()
+            self._idle[worker.kind].append(worker)
+            self._node.scheduler.stale = True
+
+    def start_up_to(self, kind: WorkerKind, count: int) -> None:
+        try:
+            for _ in range(count - self._starting[kind]):
+                self._start(kind)
+        except OSError as error:
+            self._node.cannot_start(kind, str(error))
+
+    def retire(self, worker: Worker, patient: bool) -> None:
+        self._remove_from_idle(worker)
+        worker.retiring = True
+        self._loop.send(worker.orders, Retire(patient))
+        if worker.actor:
+            self._loop.call_later(_EXIT_SECONDS, functools.partial(self._enforce_exit, worker))
+
+    def kill(self, worker: Worker) -> None:
+        if worker.pid and not worker.exited:
+            system.kill_family(worker.pid)
+
+    def retire_extras(self, now: float) -> bool:
+        """Retire what has been idle too long. Say whether there may be more to do later."""
+        idle = sorted((w for ws in self._idle.values() for w in ws), key=lambda w: w.idle_since)
+        for_tasks = sum(not w.actor and not w.retiring for w in self.workers.values())
+        for worker in idle[: max(for_tasks - self.kept_idle, 0)]:
+            if now - worker.idle_since >= IDLE_SECONDS:
+                self.retire(worker, patient=True)
+        in_use = {worker.template for worker in self.workers.values()}
+        # The first serves most work, and is worth keeping.
+        for template in list(self._templates.values())[1:]:
+            if template not in in_use:
+                self._close_template(template)
+        return for_tasks > self.kept_idle
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            self.kill(worker)
+        for template in list(self._templates.values()):
+            # It may be deep in an import. Any worker that it still has is already dying.
+            system.kill_family(template.pid)
+            self._close_template(template)
+
+    def _start(self, kind: WorkerKind) -> None:
+        node = self._node
+        template = self._template_for(kind)
+        # Whatever fails half way, no descriptor is left open.
+        with contextlib.ExitStack() as on_failure:
+            ends = []
+            for make in (_stream_pair, _stream_pair, os.pipe, os.pipe):
+                ends.append(make())
+                for fd in ends[-1]:
+                    on_failure.callback(os.close, fd)
+            board = os.dup(node.board.fd)
+            on_failure.callback(os.close, board)
+            welcome_fds = node.welcome_fds()
+            on_failure.pop_all()
+        (events, orders, *pipes), theirs = zip(*ends, strict=True)
+        worker = Worker(
+            node.new_process_number(),
+            node.jobs[kind.job],
+            Connection(socket.socket(fileno=events)),
+            Connection(socket.socket(fileno=orders)),
+            kind,
+            template,
+            node.board.take_slot(),
+        )
+        emit = functools.partial(node.print, kind.job)
+        worker.pipes = [OutputPipe(fd, bool(index), emit) for index, fd in enumerate(pipes)]
+        self.workers[worker.process] = worker
+        self._starting[kind] += 1
+        node.welcome(worker, kind.env_vars, welcome_fds)
+        preload = sorted(self.preload) if template.may_preload else []
+        order = Fork(worker.process, worker.slot, preload)
+        self._loop.send(template.connection, order, [*theirs, board])
+
+    def _template_for(self, kind: WorkerKind) -> Template:
+        key = (kind.env_vars, kind.threads)
+        if key not in self._templates:
+            template = self._templates[key] = Template(*key)
+            template.may_preload &= key not in self._no_preload
+            self._loop.watch(template.connection.fd, functools.partial(self._read, template))
+        return self._templates[key]
+
+    def _read(self, template: Template) -> None:
+        still_open = template.connection.read()
+        while template.connection.received:
+            match template.connection.received.popleft():
+                case Forked(process, pid, error):
+                    template.has_forked = True
+                    self._on_forked(self.workers[process], pid, error)
+                case Reaped(pid, exit_code):
+                    self._bury(self._unreaped.pop(pid), exit_code)
+        if not still_open:
+            self._on_template_death(template)
+
+    def _on_forked(self, worker: Worker, pid: int, error: str) -> None:
+        self._starting[worker.kind] -= 1
+        worker.pid = pid
+        try:
+            if error:
+                raise OSError(error)
+            pidfd = system.watch_exit(pid)
+        except OSError as problem:
+            self.kill(worker)
+            self._on_exit(worker, None)
+            self._node.cannot_start(worker.kind, str(problem))
+            return
+        self._loop.watch(pidfd, functools.partial(self._on_exit, worker, pidfd))
+        for pipe in worker.pipes:
+            pipe.pid = pid
+            self._node.watch_output(worker.job.id, pipe)
+        if worker.job.id in self._node.jobs:
+            self.put_back(worker)
+        else:
+            self.kill(worker)
+
+    def _on_exit(self, worker: Worker, pidfd: int | None) -> None:
+        if pidfd is not None:
+            self._loop.unwatch(pidfd)
+            os.close(pidfd)
+        self.kill(worker)
+        worker.exited = True
+        self._remove_from_idle(worker)
+        if worker.pid and worker.template.alive:
+            self._unreaped[worker.pid] = worker
+            self._loop.send(worker.template.connection, Reap(worker.pid))
+        else:
+            self._bury(worker, None)
+
+    def _bury(self, worker: Worker, exit_code: int | None) -> None:
+        node = self._node
+        for pipe in worker.pipes:
+            node.unwatch_output(pipe)
+            pipe.close()
+        node.worker_died(worker, f"(pid {worker.pid}) {system.describe_exit(exit_code)}")
+        del self.workers[worker.process]
+        self._loop.close(worker.orders)
+        node.board.free_slot(worker.slot)
+
+    def _on_template_death(self, template: Template) -> None:
+        code = self._close_template(template)
+        if code == TEMPLATE_HAS_THREADS:
+            self._no_preload.add(template.key)
+        failed_kinds = set()
+        for worker in [w for w in self.workers.values() if w.template is template]:
+            if not worker.pid:
+                self._starting[worker.kind] -= 1
+                failed_kinds.add(worker.kind)
+                self._on_exit(worker, None)
+            elif self._unreaped.pop(worker.pid, None):
+                self._bury(worker, None)
+        if not template.has_forked and code != TEMPLATE_HAS_THREADS:
+            if template.may_preload and self.preload and template.key not in self._no_preload:
+                self._no_preload.add(template.key)
+            else:
+                for kind in failed_kinds:
+                    self._node.cannot_start(kind, f"its Python {system.describe_exit(code)}")
+        self._node.scheduler.stale = True
+
+    def _close_template(self, template: Template) -> int:
+        template.alive = False
+        del self._templates[template.key]
+        self._loop.close(template.connection)
+        return os.waitstatus_to_exitcode(os.waitpid(template.pid, 0)[1])
+
+    def _remove_from_idle(self, worker: Worker) -> None:
+        if worker in self._idle[worker.kind]:
+            self._idle[worker.kind].remove(worker)
+
+    def _enforce_exit(self, worker: Worker) -> None:
+        lease = self._node.scheduler.leases.get(worker.process)
+        if lease and lease.lending:
+            self._loop.call_later(_EXIT_SECONDS, functools.partial(self._enforce_exit, worker))
+        else:
+            self.kill(worker)
+
+
+def _stream_pair() -> tuple[int, int]:
+    first, second = socket.socketpair()
+    return first.detach(), second.detach()

@@ -1,0 +1,116 @@
+"""A client's access to the node's shared memory, and the layout of a value inside a block."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from skate import system
+from skate.exceptions import ObjectLostError, OutOfDiskError
+from skate.objects.serialization import Parts
+
+_ALIGNMENT: Final = 64
+# The grain at which this process remembers which pages it has mapped for writing.
+_GRAIN: Final = 64 * 1024
+
+
+def _starts(sizes: Sequence[int]) -> Iterator[int]:
+    start = 0
+    for size in sizes:
+        yield start
+        start += size + -size % _ALIGNMENT
+    yield start
+
+
+def _block_size(sizes: Sequence[int]) -> int:
+    return max(_starts(sizes))
+
+
+def _pieces(parts: Parts) -> Iterator[tuple[int, bytes | memoryview]]:
+    position = 0
+    for chunk in parts.chunks:
+        yield position, chunk
+        position += len(chunk)
+    starts = _starts(parts.sizes)
+    next(starts)
+    yield from zip(starts, parts.buffers, strict=False)
+
+
+def _write_through(fd: int, offset: int, parts: Parts) -> None:
+    for start, piece in _pieces(parts):
+        rest = memoryview(piece)
+        while rest:
+            rest = rest[os.pwrite(fd, rest, offset + start + len(piece) - len(rest)) :]
+
+
+def _split(block: memoryview, sizes: Sequence[int]) -> list[memoryview]:
+    return [block[start : start + size] for start, size in zip(_starts(sizes), sizes, strict=False)]
+
+
+class Arena:
+    def __init__(self, fd: int) -> None:
+        self._fd = os.dup(fd)
+        self._writable = mmap.mmap(fd, 0)
+        self._mapped = bytearray(len(self._writable) // _GRAIN + 1)
+        # Readers get a second mapping, so that not even native code can change a stored value.
+        # It is made writable and then protected, since ctypes finds no other kind's address.
+        self._readable = mmap.mmap(fd, 0)
+        self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._readable))
+        system.forbid_writes(self._address, len(self._readable))
+        # Slices of a memoryview keep only its exporter alive. So each read gets an exporter of its
+        # own over the whole mapping, which holds the pin for as long as any array points into it.
+        self._window = type("Window", (ctypes.c_char * len(self._readable),), {})
+
+    def write(self, place: int | str, parts: Parts, cold: bool) -> None:
+        if isinstance(place, str):
+            self._write_file(place, parts)
+            return
+        size = _block_size(parts.sizes)
+        first, last = place // _GRAIN, (place + size - 1) // _GRAIN + 1
+        if cold:
+            # The kernel fills new pages faster by itself than through a fault for each.
+            _write_through(self._fd, place, parts)
+            self._mapped[first:last] = bytes(last - first)
+            return
+        if self._mapped.find(0, first, last) >= 0:
+            system.map_pages_now(self._writable, place, size)
+            self._mapped[first:last] = b"\1" * (last - first)
+        for start, piece in _pieces(parts):
+            self._writable[place + start : place + start + len(piece)] = piece
+
+    def read(self, place: int | str, sizes: Sequence[int], pin: object) -> list[memoryview]:
+        """Return read-only views of the pickle and the buffers, which keep `pin` alive."""
+        if isinstance(place, str):
+            return _split(self._read_file(place, _block_size(sizes)), sizes)
+        window = self._window.from_address(self._address)  # type: ignore[attr-defined]
+        window.keeps = (pin, self._readable)
+        return _split(memoryview(window).cast("B").toreadonly()[place:], sizes)
+
+    @staticmethod
+    def size_of(parts: Parts) -> int:
+        return _block_size(parts.sizes)
+
+    def __del__(self) -> None:
+        os.close(self._fd)
+
+    @staticmethod
+    def _write_file(path: str, parts: Parts) -> None:
+        try:
+            with open(path, "wb") as file:
+                _write_through(file.fileno(), 0, parts)
+                file.truncate(_block_size(parts.sizes))
+        except OSError as error:
+            text = f"The object store is full, and writing {path} failed: {error}"
+            raise OutOfDiskError(text) from None
+
+    @staticmethod
+    def _read_file(path: str, size: int) -> memoryview:
+        try:
+            with open(path, "rb") as file:
+                data = file.read()
+        except OSError as error:
+            raise ObjectLostError(f"A spilled object cannot be read: {error}") from None
+        if len(data) != size:
+            raise ObjectLostError(f"The spilled object {path} has {len(data)} of {size} bytes.")
+        return memoryview(data)

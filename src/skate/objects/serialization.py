@@ -1,0 +1,98 @@
+"""Turn values into a pickle, out-of-band buffers and the list of references that they contain."""
+
+import pickle
+import types
+from collections.abc import Callable
+from typing import Any, Final
+
+import cloudpickle
+
+from skate.exceptions import reduce_exception
+
+# Clearing a pickler's memo costs as much as the largest value it has seen, so only those that have
+# seen nothing larger than this are used again.
+_REUSE_LIMIT: Final = 4096
+
+Reducer = Callable[[Any], tuple[Any, ...]]
+
+
+def _pickles_itself(error: BaseException) -> bool:
+    """Say whether the class has its own way to be pickled, in Python or in an extension."""
+    for base in type(error).__mro__:
+        if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
+            return base.__module__ != "builtins"
+    return False
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, ref_type: type, reduce_ref: Reducer) -> None:
+        self.chunks: list[bytes] = []
+        self.buffers: list[pickle.PickleBuffer] = []
+        self.refs: list[Any] = []
+        self._ref_type = ref_type
+        self._reduce_ref = reduce_ref
+        # Pickle hands large strings of bytes to `write` as they are, so they are not copied here.
+        sink = types.SimpleNamespace(write=self.chunks.append)
+        super().__init__(sink, protocol=5, buffer_callback=self.buffers.append)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is self._ref_type:
+            self.refs.append(value)
+            return self._reduce_ref(value)
+        if isinstance(value, BaseException) and not _pickles_itself(value):
+            if type(value) not in self.dispatch_table:
+                return reduce_exception(value)
+        return super().reducer_override(value)
+
+
+class Parts:
+    """A serialized value in pieces that still point into the original."""
+
+    __slots__ = ("buffers", "chunks", "refs", "sizes")
+
+    def __init__(self, pickler: _Pickler) -> None:
+        self.chunks = pickler.chunks.copy()
+        self.buffers = [buffer.raw() for buffer in pickler.buffers]
+        self.refs = pickler.refs.copy()
+        # The size of the pickle, then that of each buffer.
+        self.sizes = (sum(map(len, self.chunks)), *map(len, self.buffers))
+
+
+class Serializer:
+    """Pickles values from any thread. Making a pickler costs ten times more than a small pickle."""
+
+    def __init__(self, ref_type: type, reduce_ref: Reducer) -> None:
+        self._new_pickler = lambda: _Pickler(ref_type, reduce_ref)
+        self._idle: list[_Pickler] = []
+
+    def serialize(self, value: object) -> bytes | Parts:
+        """Return a small plain value as its pickle, and any other in parts."""
+        try:
+            pickler = self._idle.pop()
+        except IndexError:
+            pickler = self._new_pickler()
+        _dump(pickler, value)
+        chunks = pickler.chunks
+        result: bytes | Parts = chunks[0]
+        if len(chunks) > 1 or len(chunks[0]) > _REUSE_LIMIT:
+            result = Parts(pickler)
+            # The pickler is part of a cycle, and must not keep the value alive until a collection.
+            self._clear(pickler)
+            return result
+        if pickler.buffers or pickler.refs or pickler.globals_ref:
+            result = Parts(pickler)
+            self._clear(pickler)
+        else:
+            chunks.clear()
+            pickler.clear_memo()
+        self._idle.append(pickler)
+        return result
+
+    @staticmethod
+    def _clear(pickler: _Pickler) -> None:
+        for held in (pickler.chunks, pickler.buffers, pickler.refs, pickler.globals_ref):
+            held.clear()
+        pickler.clear_memo()
+
+
+_dump = pickle.Pickler.dump

@@ -1,0 +1,1 @@
+"""What runs in every driver and worker: owning objects, submitting calls, executing them."""

@@ -1,0 +1,218 @@
+"""A worker that has become an actor: it builds the instance and serves its callers' lines."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Final, NoReturn
+
+from skate import system
+from skate.exceptions import AsyncioActorExit
+from skate.runtime import current
+from skate.runtime.executor import Route, place_arguments
+from skate.runtime.task_errors import format_traceback
+from skate.wire.connection import adopt_socket
+from skate.wire.messages import Attach, BecomeActor, Cancel, Constructed, Deliver, Leaving, Retire
+from skate.wire.packets import PACKET_LIMIT, Spec, decode_spec, encode
+
+if TYPE_CHECKING:
+    from skate.runtime.worker import Worker
+
+_RECEIVE_NOW = system.RECEIVE_NOW
+# Calls read from one line before the others get their turn.
+_TURN: Final = 32
+# How long an actor that is told to exit waits for calls that are still running beside each other.
+DRAIN_SECONDS: Final = 5.0
+
+
+class ActorHost:
+    """Runs one call at a time, on the main thread."""
+
+    def __init__(self, worker: "Worker", order: BecomeActor) -> None:
+        self.worker = worker
+        self.executor = executor = worker.executor
+        self.spec = executor.actor = order.spec
+        self.instance: Any = None
+        executor.restarts = order.restarts
+        executor.stop_call = self.stop_call
+        worker.label = self.spec.class_name
+        self._routes: dict[int, Route] = {}
+        self._mark_of_line: dict[int, int] = {}
+        self._marks = worker.slot.cast("Q")
+        self._buffer = memoryview(bytearray(PACKET_LIMIT))
+        self._pid = os.getpid()
+
+    def run(self) -> NoReturn:
+        self.construct()
+        wait = self.worker.poller.wait_eagerly
+        while True:
+            self.serve(wait())
+
+    def construct(self) -> None:
+        core, spec = self.worker.core, self.spec
+        self.executor.latest = Spec(spec.id, "__init__", b"")
+        current.call.set(self.executor.latest)
+        try:
+            self.instance = self._build()
+            if type(self.instance).__repr__ is not object.__repr__:
+                self.worker.label = repr(self.instance)
+        except BaseException as error:
+            if isinstance(error, SystemExit) and not self.executor.exiting:
+                raise
+            reason = f"raised an error in its constructor:\n{format_traceback(error)}"
+            core.link.post(Leaving(reason, init_failed=True))
+            self.worker.exit(1)
+        core.link.post(Constructed())
+        self._follow_orders()
+
+    def serve(self, events: list[tuple[int, int]]) -> None:
+        buffer, executor = self._buffer, self.executor
+        for fd, _ in events:
+            route = self._routes.get(fd)
+            if route is None:
+                if not self.worker.orders.read():
+                    self.worker.exit(1)
+                self._follow_orders()
+                continue
+            for _ in range(_TURN):
+                try:
+                    size = route.sock.recv_into(buffer, 0, _RECEIVE_NOW)
+                except BlockingIOError:
+                    break
+                except ConnectionResetError:
+                    continue
+                if not size:
+                    self.worker.poller.unregister(fd)
+                    del self._routes[fd], self._mark_of_line[route.line]
+                    break
+                if not executor.exiting:
+                    self.accept(route, decode_spec(buffer[:size]))
+
+    def accept(self, route: Route, spec: Spec) -> None:
+        self.mark_started(route, spec)
+        outcome = self.executor.run(route, spec, self.method)
+        if os.getpid() != self._pid:
+            self.worker.exit(0)
+        self.executor.answer(route, outcome)
+
+    def mark_started(self, route: Route, spec: Spec) -> None:
+        # No other thread can run between this test and the assignment.
+        if spec.ticket > self._marks[route.mark]:
+            self._marks[route.mark] = spec.ticket
+
+    def method(self, name: str) -> Callable[..., Any]:
+        method: Callable[..., Any]
+        if name in BUILT_IN_METHODS:
+            method = BUILT_IN_METHODS[name].__get__(self.instance)
+        else:
+            method = getattr(self.instance, name)
+        return method
+
+    def stop_call(self, message: Cancel) -> None:
+        """Answer at once for a cancelled call that has not started. It is skipped in its turn."""
+        mark = self._mark_of_line.get(message.line)
+        if mark is None or message.ticket > self._marks[mark]:
+            reply = encode(self.executor.cancelled_reply(message.ticket))
+            self.worker.core.link.post(Deliver(message.line, reply, []))
+
+    def retire(self, patient: bool) -> None:
+        instance, self.instance = self.instance, None
+        try:
+            getattr(instance, "__ray_shutdown__", lambda: None)()
+        except Exception as error:
+            print(format_traceback(error), end="")
+        del instance
+        self.worker.exit(0, patient)
+
+    def _build(self) -> Any:
+        core, spec = self.worker.core, self.spec
+        cls = self.executor.function(spec.class_key)
+        values = core.get_all(core.refs.adopt(spec.dependencies), None)
+        args, kwargs = place_arguments(core.values.unpack_all([spec.args])[0], values)
+        return cls(*args, **kwargs)
+
+    def _follow_orders(self) -> None:
+        orders = self.worker.orders
+        while orders.received:
+            match orders.received.popleft():
+                case Attach(line, mark, cancelled):
+                    fd = orders.fds.popleft()
+                    self._routes[fd] = Route(adopt_socket(fd), line, mark)
+                    self._mark_of_line[line] = mark
+                    self.executor.cancelled.update(cancelled)
+                    self.worker.poller.register(fd, system.READABLE)
+                case Retire(patient):
+                    self.retire(patient)
+
+
+class _ThreadGroup:
+    """Up to `limit` threads, started as calls need them."""
+
+    def __init__(self, host: "ThreadedHost", limit: int) -> None:
+        self.unfinished: set[int] = set()
+        self._host = host
+        self._limit = limit
+        self._threads = 0
+        self._calls: SimpleQueue[tuple[Route, Spec]] = SimpleQueue()
+
+    def submit(self, route: Route, spec: Spec) -> None:
+        self.unfinished.add(spec.ticket)
+        self._calls.put((route, spec))
+        if self._threads < self._limit and self._threads < len(self.unfinished):
+            self._threads += 1
+            threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            while True:
+                route, spec = self._calls.get()
+                ActorHost.accept(self._host, route, spec)
+                self.unfinished.discard(spec.ticket)
+                del route, spec
+        except BaseException as error:
+            self._host.worker.exit_for(error)
+
+
+class ThreadedHost(ActorHost):
+    """Runs calls on a pool of threads for each concurrency group."""
+
+    def __init__(self, worker: "Worker", order: BecomeActor) -> None:
+        super().__init__(worker, order)
+        limits = self.spec.concurrency
+        self._groups = {name: _ThreadGroup(self, limit) for name, limit in limits.items()}
+
+    def accept(self, route: Route, spec: Spec) -> None:
+        self._groups[spec.options.group if spec.options else ""].submit(route, spec)
+
+    def retire(self, patient: bool) -> None:
+        give_up = time.monotonic() + DRAIN_SECONDS
+        while any(g.unfinished for g in self._groups.values()) and time.monotonic() < give_up:
+            time.sleep(0.005)
+        super().retire(patient)
+
+
+def host_actor(worker: "Worker", order: BecomeActor) -> NoReturn:
+    if order.spec.is_async:
+        from skate.runtime.async_host import AsyncHost
+
+        AsyncHost(worker, order).run()
+    plain = order.spec.concurrency == {"": 1}
+    (ActorHost if plain else ThreadedHost)(worker, order).run()
+
+
+def exit_actor() -> NoReturn:
+    """End the actor that calls this. It is not restarted, and its unanswered calls fail."""
+    executor = current.executor
+    if executor is None or executor.actor is None:
+        raise TypeError("exit_actor() can be called only inside an actor")
+    executor.exiting = True
+    executor.core.link.post(Leaving("called exit_actor()"))
+    raise AsyncioActorExit if executor.actor.is_async else SystemExit(0)
+
+
+BUILT_IN_METHODS: dict[str, Any] = {
+    "__ray_ready__": lambda self: True,
+    "__ray_call__": lambda self, fn, *args, **kwargs: fn(self, *args, **kwargs),
+    "__ray_terminate__": lambda self: exit_actor(),
+}

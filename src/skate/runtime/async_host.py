@@ -1,0 +1,131 @@
+"""An async actor: each concurrency group has an event loop, the default one on the main thread."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import deque
+from inspect import isasyncgen, iscoroutine
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost
+from skate.runtime.executor import Outcome, Outflow, Route
+from skate.wire.messages import BecomeActor, Cancel
+from skate.wire.packets import DYNAMIC, STREAMING, Spec
+
+if TYPE_CHECKING:
+    from skate.runtime.worker import Worker
+
+
+class _LoopGroup:
+    def __init__(self, host: "AsyncHost", limit: int) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.running: dict[int, asyncio.Task[None]] = {}
+        self._host = host
+        self._limit = limit
+        self._queued: deque[tuple[Route, Spec]] = deque()
+
+    def run(self) -> NoReturn:
+        asyncio.set_event_loop(self.loop)
+        try:
+            while True:
+                self.loop.run_forever()
+        except BaseException as error:
+            self._host.worker.exit_for(error)
+
+    def submit(self, route: Route, spec: Spec) -> None:
+        if len(self.running) < self._limit:
+            self.running[spec.ticket] = self.loop.create_task(self._call(route, spec))
+        else:
+            self._queued.append((route, spec))
+
+    def cancel(self, ticket: int) -> None:
+        # A task cancelled before its first step would never run its body, and so never answer.
+        if task := self.running.get(ticket):
+            self.loop.call_soon(task.cancel)
+
+    async def _call(self, route: Route, spec: Spec) -> None:
+        host = self._host
+        host.mark_started(route, spec)
+        try:
+            host.executor.answer(route, await host.outcome(route, spec))
+        finally:
+            del self.running[spec.ticket]
+            if self._queued and not host.executor.exiting:
+                self.submit(*self._queued.popleft())
+
+
+class AsyncHost(ActorHost):
+    def __init__(self, worker: "Worker", order: BecomeActor) -> None:
+        super().__init__(worker, order)
+        limits = self.spec.concurrency
+        self._groups = {name: _LoopGroup(self, limit) for name, limit in limits.items()}
+        self._main = self._groups[""]
+
+    def run(self) -> NoReturn:
+        for group in self._groups.values():
+            if group is not self._main:
+                threading.Thread(target=group.run, daemon=True).start()
+        # Inside a task, so that the constructor can use all of asyncio.
+        starting = self._main.loop.create_task(self._start())
+        starting.add_done_callback(asyncio.Task.result)
+        self._main.run()
+
+    def accept(self, route: Route, spec: Spec) -> None:
+        if spec.options and spec.options.group:
+            group = self._groups[spec.options.group]
+            group.loop.call_soon_threadsafe(group.submit, route, spec)
+        else:
+            self._main.submit(route, spec)
+
+    async def outcome(self, route: Route, spec: Spec) -> Outcome | None:
+        executor = self.executor
+        try:
+            if spec.parcel:
+                spec = executor.open_parcel(spec)
+            result = executor.begin(spec, self.method)
+            if iscoroutine(result):
+                result = await result
+            options = spec.options
+            if options and options.num_returns == STREAMING:
+                await self._stream(executor.open_outflow(route, spec, options), spec, result)
+                result = None
+            elif options and isasyncgen(result):
+                if options.num_returns > 1 or options.num_returns == DYNAMIC:
+                    result = [item async for item in result]
+            return executor.returned(spec, result)
+        except BaseException as error:
+            return executor.raised(spec, error)
+
+    def stop_call(self, message: Cancel) -> None:
+        super().stop_call(message)
+        for group in self._groups.values():
+            group.loop.call_soon_threadsafe(group.cancel, message.ticket)
+
+    def retire(self, patient: bool) -> None:
+        self._retire_after_calls(patient, time.monotonic() + DRAIN_SECONDS)
+
+    def _retire_after_calls(self, patient: bool, give_up: float) -> None:
+        if any(group.running for group in self._groups.values()) and time.monotonic() < give_up:
+            self._main.loop.call_later(0.005, self._retire_after_calls, patient, give_up)
+        else:
+            super().retire(patient)
+
+    async def _start(self) -> None:
+        self.construct()
+        poller = self.worker.poller
+        self._main.loop.add_reader(poller.fileno(), lambda: self.serve(poller.wait(0)))
+
+    async def _stream(self, outflow: Outflow, spec: Spec, items: Any) -> None:
+        async def send(item: object) -> None:
+            if room := outflow.send(item):
+                await self.worker.core.loops.readiness(room)
+            self.executor.check_cancelled(spec)
+
+        if isasyncgen(items):
+            async with contextlib.aclosing(items):
+                async for item in items:
+                    await send(item)
+        else:
+            for item in items:
+                await send(item)

@@ -1,0 +1,15 @@
+"""This process's place in a runtime, if it has one."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skate.runtime.core import Core
+    from skate.runtime.executor import Executor
+    from skate.wire.packets import Spec
+
+core: "Core | None" = None
+# Set in workers only.
+executor: "Executor | None" = None
+# The call that this thread or asyncio task is executing.
+call: "ContextVar[Spec | None]" = ContextVar("call", default=None)

@@ -1,0 +1,322 @@
+"""Runs calls in a worker and sends back what they return, yield or raise."""
+
+import contextlib
+import pickle
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from types import FrameType
+from typing import Any
+
+from skate import system
+from skate.exceptions import AsyncioActorExit, TaskCancelledError
+from skate.runtime import current, interrupts
+from skate.runtime.core import Core
+from skate.runtime.object_ref import new_ref, resolve
+from skate.runtime.references import Ref
+from skate.runtime.streams import DynamicObjectRefGenerator
+from skate.runtime.task_errors import pack_task_error
+from skate.wire.ids import TaskID
+from skate.wire.messages import ActorSpec, Cancel, CloseLine, Consumed, Deliver, Forget
+from skate.wire.packets import (
+    DYNAMIC,
+    PACKET_LIMIT,
+    RAISED,
+    RAISED_RETRIABLE,
+    STREAMING,
+    YIELDED,
+    CallOptions,
+    Payload,
+    Reply,
+    Spec,
+    decode_spec,
+    encode,
+    failure,
+)
+
+_SEND_NOW = system.SEND_NOW
+_NO_KEYWORDS: dict[str, Any] = {}
+
+# A reply, and the references that must live until the caller holds them.
+Outcome = tuple[Reply, Sequence[Ref]]
+
+
+class Route:
+    """A worker's end of a line."""
+
+    __slots__ = ("line", "mark", "sock")
+
+    def __init__(self, sock: socket.socket, line: int, mark: int = 0) -> None:
+        self.sock = sock
+        self.line = line
+        self.mark = mark
+
+    def __del__(self) -> None:
+        # Not sooner: another thread may be about to reply, and must not hit a reused descriptor.
+        self.sock.close()
+
+
+class Outflow:
+    """The items of one running generator."""
+
+    def __init__(self, executor: "Executor", route: Route, spec: Spec, limit: int) -> None:
+        self.route = route
+        # Once an item has gone through the node, all that follows does, to stay in order.
+        self.relayed = False
+        self._executor = executor
+        self._ticket = spec.ticket
+        self._limit = limit
+        self._yielded = 0
+        self._consumed = 0
+        self._room: Ref | None = None
+
+    def send(self, item: object) -> Ref | None:
+        """Send an item. If the caller is too far behind, return what to wait for."""
+        core = self._executor.core
+        payload, kept = core.values.pack(item)
+        reply = Reply(self._ticket, (payload,), YIELDED, self._yielded)
+        self.relayed = self._executor.send(self.route, reply, kept, self.relayed)
+        with core.lock:
+            self._yielded += 1
+            if 0 < self._limit <= self._yielded - self._consumed:
+                self._room = new_ref(core, 0, 0)
+            return self._room
+
+    def on_consumed(self, count: int) -> None:
+        self._consumed = max(self._consumed, count)
+        if self._room and self._yielded - self._consumed < self._limit:
+            room, self._room = self._room, None
+            resolve(room, b"")
+
+
+class Executor:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.resources: dict[str, int] = {}
+        self.devices: tuple[int, ...] = ()
+        self.actor: ActorSpec | None = None
+        self.restarts = 0
+        # The latest call to start, for threads that the user's code has started itself.
+        self.latest: Spec | None = None
+        # `exit_actor` was called: no call starts or is answered as its result.
+        self.exiting = False
+        self.cancelled: set[int] = set()
+        # Does whatever stops a call that has been marked as cancelled.
+        self.stop_call: Callable[[Cancel], None] = self._interrupt_task
+        self.functions: dict[int, tuple[str, Any]] = {}
+        self.outflows: dict[int, Outflow] = {}
+        # The ticket of the task that a cancel may interrupt right now.
+        self._interruptible = 0
+        self._main_thread = threading.get_ident()
+        signal.signal(system.CANCEL_SIGNAL, self._on_cancel_signal)
+        core.link.handlers |= {
+            Cancel: self._on_cancel,
+            Consumed: self._on_consumed,
+            CloseLine: self._on_line_closed,
+            Forget: self._on_forget,
+        }
+
+    def run(self, route: Route, spec: Spec, find: Callable[[Any], Any]) -> Outcome | None:
+        """Run a call whose function is `find(spec.target)`. Return what to send, if anything."""
+        try:
+            try:
+                self._interruptible = spec.ticket
+                if spec.parcel:
+                    spec = self.open_parcel(spec)
+                result = self.begin(spec, find)
+                options = spec.options
+                if options is None or options.num_returns != STREAMING:
+                    return self.returned(spec, result)
+                outflow = self.open_outflow(route, spec, options)
+                for item in result:
+                    if room := outflow.send(item):
+                        self.core.wait_until_ready([room], 1, None)
+                    del item
+                    self.check_cancelled(spec)
+                return self.returned(spec, None)
+            finally:
+                self._interruptible = 0
+        except BaseException as error:
+            return self.raised(spec, error)
+
+    def begin(self, spec: Spec, find: Callable[[Any], Any]) -> Any:
+        self.latest = spec
+        current.call.set(spec)
+        if self.cancelled:
+            self.check_cancelled(spec)
+        function = find(spec.target)
+        if type(spec.args) is bytes and not spec.values:
+            args = pickle.loads(spec.args)
+            if type(args) is tuple:
+                return function(*args)
+            values = []
+        else:
+            args, *values = self.core.values.unpack_all((spec.args, *spec.values))
+        args, kwargs = place_arguments(args, values)
+        return function(*args, **kwargs)
+
+    def open_parcel(self, spec: Spec) -> Spec:
+        parcel = self.core.refs.adopt_one(spec.parcel)
+        self.core.wait_until_ready([parcel], 1, None)
+        if not isinstance(parcel._payload, bytes):
+            raise self.core.values.error_of(parcel)
+        return decode_spec(parcel._payload)
+
+    def open_outflow(self, route: Route, spec: Spec, options: CallOptions) -> Outflow:
+        outflow = self.outflows[spec.ticket] = Outflow(self, route, spec, options.backpressure)
+        return outflow
+
+    def check_cancelled(self, spec: Spec) -> None:
+        if spec.ticket in self.cancelled:
+            raise TaskCancelledError
+
+    def returned(self, spec: Spec, result: Any) -> Outcome:
+        if self.cancelled:
+            self.check_cancelled(spec)
+        count = spec.options.num_returns if spec.options else 1
+        if count > 1:
+            return self._pack_several(spec, result, count)
+        if count == DYNAMIC:
+            result = DynamicObjectRefGenerator([self.core.put(item) for item in result])
+        parts = self.core.values.serialize(result if count else None)
+        if type(parts) is bytes:
+            return Reply(spec.ticket, (parts,)), ()
+        payload, kept = self.core.values.pack_parts(parts)  # type: ignore[arg-type]
+        return Reply(spec.ticket, (payload,)), kept
+
+    def raised(self, spec: Spec, error: BaseException) -> Outcome | None:
+        if self.exiting and isinstance(error, SystemExit | AsyncioActorExit):
+            return None
+        if isinstance(error, SystemExit):
+            raise error
+        if spec.ticket in self.cancelled:
+            return self.cancelled_reply(spec.ticket, spec.task), ()
+        packed, kept = pack_task_error(self.core, self.name_of(spec), error)
+        outcome = RAISED
+        if spec.options and spec.options.retry_on:
+            with contextlib.suppress(Exception):
+                if isinstance(error, pickle.loads(spec.options.retry_on)):
+                    outcome = RAISED_RETRIABLE
+        return Reply(spec.ticket, (packed,), outcome), kept
+
+    def cancelled_reply(self, ticket: int, task: int = 0) -> Reply:
+        error = TaskCancelledError(TaskID.of(task or ticket, self.core.session))
+        return Reply(ticket, (failure(error),), RAISED)
+
+    def answer(self, route: Route, outcome: Outcome | None) -> None:
+        if outcome is None:
+            return
+        reply, kept = outcome
+        if self.cancelled:
+            self.cancelled.discard(reply.ticket)
+        outflow = self.outflows.pop(reply.ticket, None) if self.outflows else None
+        self.send(route, reply, kept, outflow is not None and outflow.relayed)
+
+    def send(self, route: Route, reply: Reply, kept: Sequence[Ref], relay: bool) -> bool:
+        """Send a reply, and say whether it had to go through the node.
+
+        It must if it gives the caller references, so that the caller becomes their holder and
+        learns of them in one step. The node also takes what a busy caller has no room for.
+        """
+        packet = encode(reply)
+        if not kept and not relay and len(packet) <= PACKET_LIMIT:
+            if self.core.refs.has_news:
+                self.core.link.post()
+            try:
+                route.sock.send(packet, _SEND_NOW)
+                return False
+            except BlockingIOError:
+                pass
+            except ConnectionError:
+                return False
+        self.core.link.post(Deliver(route.line, packet, [ref._id for ref in kept]))
+        return True
+
+    def function(self, key: int) -> Any:
+        try:
+            return self.functions[key][1]
+        except KeyError:
+            pass
+        published = self.core.refs.adopt_one(key)
+        # The wait is short, and is no reason to give up the CPU.
+        may_lend, self.core.may_lend = self.core.may_lend, False
+        try:
+            _, name, function = self.core.get(published, None)
+        finally:
+            self.core.may_lend = may_lend
+        self.functions[key] = name, function
+        return function
+
+    def name_of(self, spec: Spec) -> str:
+        if spec.options and spec.options.name:
+            return spec.options.name
+        return self.function_name_of(spec)
+
+    def function_name_of(self, spec: Spec) -> str:
+        if isinstance(spec.target, int):
+            return self.functions.get(spec.target, ("task",))[0]
+        return f"{self.actor.class_name if self.actor else ''}.{spec.target}"
+
+    def _pack_several(self, spec: Spec, result: Iterable[Any], count: int) -> Outcome:
+        if not isinstance(result, Iterable):
+            raise ValueError(f"num_returns is {count}, but the task returned a single value")
+        payloads: list[Payload] = []
+        kept: list[Ref] = []
+        try:
+            for item in islice(result, count + 1):
+                payload, refs = self.core.values.pack(item)
+                payloads.append(payload)
+                kept += refs
+        except Exception as error:
+            # What a generator yielded before it failed is good.
+            reply, refs = self.raised(spec, error) or (Reply(spec.ticket, ()), ())
+            reply.values = (*payloads[: count - 1], *reply.values)
+            return reply, [*kept, *refs]
+        if len(payloads) != count:
+            got = len(payloads) if len(payloads) < count else "more"
+            raise ValueError(f"num_returns is {count}, but the task returned {got} values")
+        self.check_cancelled(spec)
+        return Reply(spec.ticket, tuple(payloads)), kept
+
+    def _on_cancel(self, message: Cancel) -> None:
+        self.cancelled.add(message.ticket)
+        self.stop_call(message)
+        if outflow := self.outflows.get(message.ticket):
+            outflow.on_consumed(1 << 62)
+        if message.recursive:
+            self.core.caller.cancel_children(message.ticket)
+
+    def _interrupt_task(self, message: Cancel) -> None:
+        if self._interruptible == message.ticket:
+            signal.pthread_kill(self._main_thread, system.CANCEL_SIGNAL)
+
+    def _on_cancel_signal(self, signum: int, frame: FrameType | None) -> None:
+        # By now the worker may be on another task.
+        if self._interruptible in self.cancelled and not interrupts.postponed(signum, frame):
+            raise KeyboardInterrupt
+
+    def _on_consumed(self, message: Consumed) -> None:
+        if outflow := self.outflows.get(message.ticket):
+            outflow.on_consumed(message.count)
+
+    def _on_line_closed(self, message: CloseLine) -> None:
+        for ticket, outflow in list(self.outflows.items()):
+            if outflow.route.line == message.line:
+                self._on_cancel(Cancel(message.line, ticket, force=False, recursive=False))
+
+    def _on_forget(self, message: Forget) -> None:
+        # Its finalizers are the user's code, which must not run under the lock.
+        forgotten = [self.functions.pop(message.function, None)]
+        self.core.callbacks.send(forgotten.clear)
+
+
+def place_arguments(packed: Any, values: list[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Undo `Caller.pack_arguments`, given the values of the reference arguments."""
+    if type(packed) is tuple:
+        return packed, _NO_KEYWORDS
+    args, kwargs, places = packed
+    for place, value in zip(places, values, strict=True):
+        (args if type(place) is int else kwargs)[place] = value
+    return args, kwargs

@@ -1,0 +1,73 @@
+"""Publishing a function or class once, for workers to fetch on first need."""
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from skate.runtime.references import Ref
+from skate.wire.messages import Preload, Share
+from skate.wire.packets import FUNCTION_BIT
+
+if TYPE_CHECKING:
+    from skate.runtime.core import Core
+
+# Slow to import, and safe to import before a fork (see `template`).
+_PRELOADABLE = re.compile(rb"\x8c.(numpy|scipy|torch)[.\x94]", re.DOTALL)
+
+
+def new_key() -> int:
+    return FUNCTION_BIT | int.from_bytes(os.urandom(8))
+
+
+def publish(core: "Core", key: int, name: str, function: object) -> Ref:
+    """Return a reference that keeps the function published.
+
+    The key is chosen before pickling and travels with copies of the remote function, so that one
+    which calls itself is loaded once by each worker, and not once by each for each.
+    """
+    try:
+        parts = core.values.serialize((_SearchPath(core), name, function))
+    except Exception as error:
+        raise TypeError(f"Cannot pickle {name}{_culprit(core, function)}: {error}") from error
+    pickled = parts if isinstance(parts, bytes) else parts.chunks[0]
+    payload, kept = (parts, ()) if isinstance(parts, bytes) else core.values.pack_parts(parts)
+    with core.lock:
+        ref = core.refs.hold_new(key, None)
+        core.link.post(Share([(key, payload)]))
+        if modules := set(_PRELOADABLE.findall(pickled)):
+            core.link.post(Preload(sorted(module.decode() for module in modules)))
+    del kept
+    return ref
+
+
+def _culprit(core: "Core", function: object) -> str:
+    """Name the first variable of a function or class that cannot be pickled."""
+    import inspect
+
+    members = vars(function) if inspect.isclass(function) else {"": function}
+    for member_name, member in members.items():
+        variables = {} if member_name.startswith("__") else {member_name: member}
+        if inspect.isfunction(member):
+            closure = inspect.getclosurevars(member)
+            variables = {**closure.nonlocals, **closure.globals}
+        for name, value in variables.items():
+            try:
+                core.values.serialize(value)
+            except Exception:
+                return f", which uses {name!r} (a {type(value).__qualname__})" if name else ""
+    return ""
+
+
+class _SearchPath:
+    """Unpickling this lets the worker import from folders added to `sys.path` since `init`."""
+
+    def __init__(self, core: "Core") -> None:
+        self._added = [path for path in sys.path if path and path not in core.job.sys_path]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _extend_search_path, (list(map(os.path.abspath, self._added)),)
+
+
+def _extend_search_path(paths: list[str]) -> None:
+    sys.path += [path for path in paths if path not in sys.path]

@@ -1,0 +1,35 @@
+"""A worker's standard streams, which tell the node whose output follows."""
+
+import io
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from skate.wire.messages import LABEL_MARK
+
+
+class _LabelledPipe(io.FileIO):
+    def __init__(self, fd: int, label: Callable[[], str]) -> None:
+        super().__init__(fd, "w", closefd=False)
+        self._label = label
+        self._announced = ""
+
+    def write(self, data: Any) -> int:
+        label = self._label()
+        if label != self._announced:
+            self._announced = label
+            super().write(LABEL_MARK + label.replace("\n", " ").encode(errors="replace") + b"\n")
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        while rest:
+            rest = rest[super().write(rest) :]
+        return size
+
+
+def label_output(label: Callable[[], str]) -> None:
+    """Replace stdout and stderr with unbuffered streams, so that a kill loses nothing."""
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        stream = io.TextIOWrapper(
+            _LabelledPipe(fd, label), "utf-8", "backslashreplace", write_through=True
+        )
+        setattr(sys, name, stream)

@@ -1,0 +1,151 @@
+"""Readiness for asyncio and for `concurrent.futures`, on any loop or thread, with no polling."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import os
+import threading
+import types
+import weakref
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from skate.runtime.references import Ref
+
+if TYPE_CHECKING:
+    from skate.runtime.core import Core
+
+
+def future_of(ref: Ref) -> concurrent.futures.Future[Any]:
+    core = ref._core
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def settle() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(core.values.read(ref))
+            except BaseException as error:
+                future.set_exception(error)
+
+    def stop_waiting() -> None:
+        core.pump.urgent -= 1
+        core.lend(-1)
+
+    def fire(_: Ref) -> None:
+        stop_waiting()
+        core.callbacks.send(settle)
+
+    def on_done(_: object) -> None:
+        with core.lock:
+            if core.unsubscribe(ref, fire):
+                stop_waiting()
+
+    with core.lock:
+        if waiting := ref._payload is None:
+            core.subscribe(ref, fire)
+            core.pump.hurry()
+            core.lend(+1)
+    if waiting:
+        future.add_done_callback(on_done)
+    else:
+        settle()
+    return future
+
+
+class _Listener:
+    """Lets an event loop read the runtime's sockets itself, which saves a thread hand-off."""
+
+    def __init__(self, core: "Core") -> None:
+        self.waiting = 0
+        self._core = core
+        self._registered = False
+        # The loop may outlive the runtime, and must never be left watching a reused descriptor.
+        self._fd = os.dup(core.pump.poller.fileno())
+        weakref.finalize(self, os.close, self._fd).atexit = False
+
+    def listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.waiting += 1
+        if not self._registered:
+            self._registered = True
+            loop.add_reader(self._fd, self._on_readable)
+
+    def _on_readable(self) -> None:
+        if self.waiting and not self._core.closed:
+            self._core.pump.poll_now()
+        else:
+            self._registered = False
+            asyncio.get_running_loop().remove_reader(self._fd)
+
+
+class _Subscription:
+    """Has a loop call back when a reference is ready."""
+
+    __slots__ = ("callback", "listener", "loop", "thread")
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        listener: _Listener,
+        callback: Callable[[Any], object],
+    ) -> None:
+        self.loop = loop
+        self.listener = listener
+        self.callback = callback
+        self.thread = threading.get_ident()
+
+    def __call__(self, ref: Ref) -> None:
+        self.end(ref)
+        loop = self.loop
+        here = threading.get_ident() == self.thread
+        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+            (loop.call_soon if here else loop.call_soon_threadsafe)(self.callback, ref)
+
+    def end(self, ref: Ref) -> None:
+        self.listener.waiting -= 1
+        ref._core.lend(-1)
+
+
+class Loops:
+    def __init__(self, core: "Core") -> None:
+        self._core = core
+        self._listeners: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Listener]
+        self._listeners = weakref.WeakKeyDictionary()
+
+    def until_ready(self, ref: Ref) -> Generator[Any, None, None]:
+        ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def wake(_: Ref) -> None:
+            if not ready.done():
+                ready.set_result(None)
+
+        self.add_callback(ref, wake)
+        try:
+            yield from ready.__await__()
+        finally:
+            if ref._payload is None:
+                self.remove_callback(ref, wake)
+
+    @types.coroutine
+    def readiness(self, ref: Ref) -> Generator[Any, None, None]:
+        """`until_ready`, for coroutines to await."""
+        yield from self.until_ready(ref)
+
+    def add_callback(self, ref: Ref, callback: Callable[[Any], object]) -> None:
+        core, loop = self._core, asyncio.get_running_loop()
+        with core.lock:
+            if ref._payload is not None:
+                loop.call_soon(callback, ref)
+                return
+            listener = self._listeners.get(loop)
+            if listener is None:
+                listener = self._listeners[loop] = _Listener(core)
+            listener.listen(loop)
+            core.subscribe(ref, _Subscription(loop, listener, callback))
+            core.lend(+1)
+
+    def remove_callback(self, ref: Ref, callback: Callable[[Any], object]) -> None:
+        with self._core.lock:
+            for waiter in list(ref._waiters or ()):
+                if isinstance(waiter, _Subscription) and waiter.callback == callback:
+                    self._core.unsubscribe(ref, waiter)
+                    waiter.end(ref)

@@ -1,0 +1,60 @@
+"""Packing the exception that a call raised, with a traceback of the user's own frames."""
+
+import os
+import traceback
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from skate.exceptions import RayTaskError, UnserializableException, reduce_exception
+from skate.runtime.references import Ref
+from skate.wire.packets import Packed
+
+if TYPE_CHECKING:
+    from skate.runtime.core import Core
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def format_traceback(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    unvisited = [summary]
+    while unvisited:
+        part = unvisited.pop()
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_PACKAGE)]
+        unvisited += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return "".join(summary.format()).encode(errors="backslashreplace").decode()
+
+
+def pack_task_error(core: "Core", name: str, error: BaseException) -> tuple[Packed, Sequence[Ref]]:
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    wrapped = RayTaskError(name, format_traceback(error), cause, ip=core.node.ip)
+    try:
+        payload, kept = core.values.pack(wrapped)
+    except Exception:
+        cause = _picklable_part(core, cause)
+        wrapped = RayTaskError(name, wrapped.traceback_str, cause, ip=core.node.ip)
+        payload, kept = core.values.pack(wrapped)
+    packed = Packed(payload) if isinstance(payload, bytes) else payload
+    packed.error = str(wrapped)
+    return packed, kept
+
+
+def _picklable_part(core: "Core", error: BaseException) -> BaseException:
+    """Copy an exception, with descriptions in place of the members that cannot be pickled."""
+
+    def portable(value: object) -> object:
+        try:
+            core.values.serialize(value)
+        except Exception:
+            return f"<unpicklable {type(value).__qualname__}>"
+        return value
+
+    try:
+        rebuild, (cls, like, built_from), attributes, _, _, restore = reduce_exception(error)
+        copy: BaseException = rebuild(cls, like, tuple(map(portable, built_from)))
+        members = {name: portable(value) for name, value in attributes.items()}
+        restore(copy, members | {"args": tuple(map(portable, error.args))})
+        core.values.serialize(copy)
+    except Exception as problem:
+        return UnserializableException(f"{type(error).__qualname__} cannot be pickled: {problem}")
+    return copy

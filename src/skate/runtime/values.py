@@ -1,0 +1,194 @@
+"""From Python values to payloads and back, through shared memory when they are large."""
+
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Final
+
+from skate.exceptions import RaySystemError, RayTaskError, UnserializableException
+from skate.objects.serialization import Parts, Serializer
+from skate.runtime.object_ref import ObjectRef
+from skate.runtime.references import PinnedBlock, Ref, reduce_nested, stale_error
+from skate.wire.messages import Allocate, Pin, Placed
+from skate.wire.packets import INLINE_LIMIT, Packed, Payload
+
+if TYPE_CHECKING:
+    from skate.objects.arena import Arena
+    from skate.runtime.core import Core
+
+# How many bytes of ready values may travel with the references inside one value.
+_CARRY_LIMIT: Final = 32 * 1024
+
+Views = Sequence[bytes | memoryview]
+
+
+class Unseen:
+    """Prints a call's error if every reference to it goes before anyone has looked."""
+
+    __slots__ = ("_core", "text")
+
+    def __init__(self, core: "Core", text: str | None) -> None:
+        self._core = core
+        self.text = text
+
+    def __del__(self) -> None:
+        if self.text and not self._core.closed:
+            self._core.unseen_errors.append(self.text)
+            self._core.pump.nudge()
+
+
+def report_unseen(text: str) -> None:
+    if os.environ.get("RAY_IGNORE_UNHANDLED_ERRORS") != "1":
+        print(f"Unhandled error, whose reference was dropped unread: {text}", file=sys.stderr)
+
+
+class Values:
+    def __init__(self, core: "Core", arena_fd: int) -> None:
+        self.serialize = Serializer(ObjectRef, reduce_nested).serialize
+        self._core = core
+        self._arena_fd = arena_fd
+        self._arena: Arena | None = None
+
+    def pack(self, value: object) -> tuple[Payload, Sequence[Ref]]:
+        """Capture a value. The references returned must be kept for as long as the payload is."""
+        parts = self.serialize(value)
+        return (parts, ()) if isinstance(parts, bytes) else self.pack_parts(parts)
+
+    def pack_parts(self, parts: Parts) -> tuple[Payload, Sequence[Ref]]:
+        refs, packed = parts.refs, Packed(b"")
+        if refs:
+            self._core.refs.share(refs)
+            packed.refs = tuple([ref._id for ref in refs])
+            packed.carried = _carried(refs)
+        if sum(parts.sizes) >= INLINE_LIMIT:
+            refs.append(self._store(parts))
+            packed.block, packed.sizes = refs[-1]._id, parts.sizes
+        else:
+            packed.data = b"".join(parts.chunks)
+            packed.buffers = tuple(map(bytes, parts.buffers))
+        return (packed if refs or packed.buffers else packed.data), refs
+
+    def read(self, ref: Ref, views: Views | None = None) -> Any:
+        """Return the value of a ready reference, or raise its error."""
+        payload = ref._payload
+        if type(payload) is Packed:
+            if payload.error is not None:
+                raise self.error_of(ref)
+            if self._core.closed and payload.children:
+                raise stale_error(ref)
+            views = views or self._views([payload])[0]
+        try:
+            if views:
+                return pickle.loads(views[0], buffers=views[1:])
+            return pickle.loads(payload)  # type: ignore[arg-type]
+        except Exception as error:
+            raise unreadable(error) from error
+
+    def read_all(self, refs: Sequence[Ref]) -> list[Any]:
+        """Read ready references, with one request to the node for all that are large."""
+        payloads: list[Any] = [ref._payload for ref in refs]
+        if Packed not in set(map(type, payloads)):
+            try:
+                return list(map(pickle.loads, payloads))
+            except Exception as error:
+                raise unreadable(error) from error
+        for ref, payload in zip(refs, payloads, strict=True):
+            if type(payload) is Packed and payload.error is not None:
+                raise self.error_of(ref)
+        # Unfinished ones are left only when another has failed.
+        if self._core.closed:
+            return list(map(self.read, refs))
+        return list(map(self.read, refs, self._views(payloads)))
+
+    def unpack_all(self, payloads: Sequence[Payload]) -> list[Any]:
+        """Rebuild values that no reference of this process stands for: a call's arguments."""
+        adopt = self._core.refs.adopt
+        adopted = [adopt(p.refs, p.carried) for p in payloads if type(p) is Packed and p.refs]
+        values = [pickle.loads(first, buffers=rest) for first, *rest in self._views(payloads)]
+        del adopted
+        return values
+
+    def error_of(self, ref: Ref) -> BaseException:
+        payload = ref._payload
+        assert isinstance(payload, Packed)
+        self.excuse(ref)
+        try:
+            data, *buffers = self._views([payload])[0]
+            error: BaseException = pickle.loads(data, buffers=buffers)
+        except Exception as problem:
+            why = UnserializableException(f"The exception could not be unpickled: {problem!r}")
+            return RayTaskError("task", f"{payload.error}\n{why}", why)
+        return error.as_instanceof_cause() if type(error) is RayTaskError else error
+
+    @staticmethod
+    def excuse(ref: Ref) -> None:
+        """Note that a reference's error, if it has one, has been seen or passed on."""
+        if ref._kept and type(last := ref._kept[-1]) is Unseen:
+            last.text = None
+
+    def close(self) -> None:
+        # Arrays that still point into shared memory keep their mapping.
+        self._arena = None
+        os.close(self._arena_fd)
+
+    def _mapped(self) -> "Arena":
+        with self._core.lock:
+            self._core.check_open()
+            if self._arena is None:
+                from skate.objects.arena import Arena
+
+                self._arena = Arena(self._arena_fd)
+            return self._arena
+
+    def _store(self, parts: Parts) -> Ref:
+        core, arena = self._core, self._mapped()
+        block = core.refs.hold_new(core.next_id())
+        pin = PinnedBlock(core.refs, block._id)
+        placed = core.link.ask(Placed, Allocate, block._id, arena.size_of(parts))
+        arena.write(_usable(placed.places[0]), parts, placed.cold)
+        del pin
+        return block
+
+    def _views(self, payloads: Sequence[Payload]) -> list[Views]:
+        """Return each payload's pickle, followed by its buffers."""
+        views: list[Views] = []
+        stored = []
+        for payload in payloads:
+            if isinstance(payload, bytes):
+                views.append((payload,))
+                continue
+            if payload.block:
+                stored.append((len(views), payload))
+            views.append((payload.data, *payload.buffers))
+        if stored:
+            core, arena = self._core, self._mapped()
+            blocks = [payload.block for _, payload in stored]
+            pins = [PinnedBlock(core.refs, block) for block in blocks]
+            places = core.link.ask(Placed, Pin, blocks).places
+            for (index, payload), place, pin in zip(stored, places, pins, strict=True):
+                views[index] = arena.read(_usable(place), payload.sizes, pin)
+        return views
+
+
+def unreadable(error: Exception) -> RaySystemError:
+    return RaySystemError(f"A value could not be unpickled: {error!r}")
+
+
+def _usable(place: int | str | Packed) -> int | str:
+    if isinstance(place, Packed):
+        raise pickle.loads(place.data)
+    return place
+
+
+def _carried(refs: list[Ref]) -> tuple[bytes | None, ...]:
+    carried: list[bytes | None] = []
+    room = _CARRY_LIMIT
+    for ref in refs:
+        payload = ref._payload
+        if isinstance(payload, bytes) and len(payload) <= room:
+            room -= len(payload)
+            carried.append(payload)
+        else:
+            carried.append(None)
+    return tuple(carried)

@@ -1,0 +1,181 @@
+"""A worker's main thread: it follows the node's orders, to run tasks or to become an actor."""
+
+import atexit
+import contextlib
+import gc
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections import Counter
+from typing import NoReturn
+
+from skate import system
+from skate.runtime import current, fork_safety  # noqa: F401 - it registers a hook
+from skate.runtime.actor_host import host_actor
+from skate.runtime.core import Core
+from skate.runtime.executor import Executor, Route
+from skate.runtime.output import label_output
+from skate.runtime.polling import Poller
+from skate.wire.board import map_slot
+from skate.wire.connection import Connection, adopt_socket
+from skate.wire.messages import BecomeActor, Grant, Lend, Recall, Released, Retire, Welcome
+from skate.wire.packets import decode_spec
+
+_RECEIVE_NOW = system.RECEIVE_NOW
+
+
+class Worker:
+    def __init__(self, events: Connection, orders: Connection, slot: memoryview) -> None:
+        welcome = events.next_message()
+        if not isinstance(welcome, Welcome):
+            os._exit(1)
+        self.core = current.core = Core(events, welcome)
+        self.executor = current.executor = Executor(self.core)
+        self.orders = orders
+        self.slot = slot
+        self.poller = Poller()
+        self.poller.register(orders.fd, system.READABLE)
+        # An actor's own name for itself, once it has one.
+        self.label = ""
+        self._pid = os.getpid()
+        self._runs: Counter[int | str] = Counter()
+        self.core.on_node_gone = lambda: system.kill_family(self._pid)
+
+    def run(self) -> NoReturn:
+        job = self.core.job
+        sys.path[:] = job.sys_path + [path for path in sys.path if path not in job.sys_path]
+        with contextlib.suppress(OSError):
+            os.chdir(job.cwd)
+        label_output(self._current_label)
+        if job.logging_setup:
+            pickle.loads(job.logging_setup)()
+        self.core.start()
+        while True:
+            match self.orders.next_message():
+                case Grant() as grant:
+                    self._serve_lease(
+                        grant, Route(adopt_socket(self.orders.fds.popleft()), grant.line)
+                    )
+                case BecomeActor() as order:
+                    self._assume(order.spec.shape.resources, order.devices)
+                    host_actor(self, order)
+                case Retire(patient):
+                    self.exit(0, patient)
+                case None:
+                    self.exit(1)
+
+    def exit(self, code: int, patient: bool = False) -> NoReturn:
+        """End the process in good order: `atexit` handlers and finalizers run."""
+        # A child that the user's code forked may fall out of that code and arrive here.
+        if os.getpid() == self._pid:
+            if patient:
+                self._finish_own_calls()
+            atexit._run_exitfuncs()
+            self.executor.functions.clear()
+            gc.collect()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        os._exit(code)
+
+    def exit_for(self, error: BaseException) -> NoReturn:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            self.exit(error.code or 0)
+        traceback.print_exception(error)
+        self.exit(1)
+
+    def _finish_own_calls(self) -> None:
+        """Outlive the calls whose results others may want, and any that a finished task left."""
+        core = self.core
+        while True:
+            with core.lock:
+                awaited = list(core.refs.promised)
+                if not self.executor.actor:
+                    awaited += [call.returns[0] for call in core.caller.unfinished()]
+            if not awaited:
+                return
+            core.link.post(Lend(waiting=True))
+            core.wait_until_ready(awaited, len(awaited), None)
+
+    def _assume(self, resources: tuple[tuple[str, int], ...], devices: tuple[int, ...]) -> None:
+        self.executor.resources = dict(resources)
+        self.executor.devices = devices
+        if devices and not os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"):
+            names = self.core.node.devices
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[index] for index in devices)
+
+    def _current_label(self) -> str:
+        spec = self.executor.latest
+        return self.label or (self.executor.name_of(spec) if spec else "")
+
+    def _serve_lease(self, grant: Grant, route: Route) -> None:
+        core = self.core
+        self._assume(grant.resources, grant.devices)
+        core.depth = grant.depth + 1
+        core.may_lend = True
+        self.poller.register(route.sock, system.READABLE_BY_ONE)
+        used_up = self._take_tasks(route)
+        self.poller.unregister(route.sock)
+        core.end_lease()
+        self.executor.latest = None
+        self.executor.cancelled.clear()
+        core.link.post(Released(leaving=used_up))
+        if used_up:
+            self.exit(0, patient=True)
+
+    def _take_tasks(self, route: Route) -> bool:
+        """Run tasks until the lease ends. Say whether `max_calls` has used this worker up."""
+        core, executor, orders, slot = self.core, self.executor, self.orders, self.slot
+        receive, wait, find = route.sock.recv_into, self.poller.wait_eagerly, executor.function
+        deadline = None
+        while True:
+            if not orders.received:
+                for fd, _ in wait(None if deadline is None else 0):
+                    if fd == orders.fd and not orders.read():
+                        self.exit(1)
+            while orders.received:
+                if not isinstance(order := orders.received[0], Recall):
+                    return False
+                deadline = order.deadline
+                orders.received.popleft()
+            # Even when recalled, look once more: the kernel may have woken no other worker.
+            try:
+                size = receive(slot, 0, _RECEIVE_NOW)
+            except BlockingIOError:
+                if deadline is None:
+                    continue
+                return False
+            except ConnectionError:
+                return False
+            if not size:
+                return False
+            spec = decode_spec(slot[:size])
+            outcome = executor.run(route, spec, find)
+            if os.getpid() != self._pid:
+                self.exit(0)
+            slot[0] = 0
+            executor.answer(route, outcome)
+            del outcome
+            if spec.options and spec.options.max_calls:
+                self._runs[spec.target] += 1
+                if self._runs[spec.target] >= spec.options.max_calls:
+                    return True
+            # A task that lent its CPU may have taken it back from another, so ask the node again.
+            if core.has_lent or (deadline is not None and time.monotonic() >= deadline):
+                return False
+
+
+def run_worker(fds: list[int], slot_number: int) -> NoReturn:
+    events, orders, stdout, stderr, board = fds
+    slot = map_slot(board, slot_number)
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
+    for fd in (stdout, stderr, board):
+        os.close(fd)
+    worker = Worker(Connection(adopt_socket(events)), Connection(adopt_socket(orders)), slot)
+    try:
+        worker.run()
+    except BaseException as error:
+        worker.exit_for(error)

@@ -1,0 +1,5 @@
+"""Runtime environments, under the module path that Ray uses."""
+
+from skate.api.environments import RuntimeEnv
+
+__all__ = ["RuntimeEnv"]

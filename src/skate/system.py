@@ -1,0 +1,152 @@
+"""Every call that is particular to Linux. A port to another system replaces this file alone."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import termios
+from collections.abc import Mapping, Sequence
+
+Poller = select.epoll
+PAGE_SIZE = mmap.PAGESIZE
+READABLE = select.EPOLLIN
+WRITABLE = select.EPOLLOUT
+# Of several processes that wait on one socket, wake only one.
+READABLE_BY_ONE = select.EPOLLIN | select.EPOLLEXCLUSIVE
+# Programs and libraries claim SIGINT and SIGUSR*, but hardly ever a real-time signal.
+CANCEL_SIGNAL = signal.SIGRTMIN + 5
+SEND_NOW = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+SEND_BLOCKING = int(socket.MSG_NOSIGNAL)
+RECEIVE_NOW = int(socket.MSG_DONTWAIT)
+
+_MADV_POPULATE_READ = 22
+_PACKET_BUFFER = 512 * 1024
+_NO_BYTES = bytes(4)
+
+
+def packet_pair() -> tuple[socket.socket, socket.socket]:
+    """Return connected sockets that deliver each packet whole, in order, to exactly one reader."""
+    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    for end in ends:
+        end.setblocking(True)  # Whatever default timeout the program has set.
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PACKET_BUFFER)
+    return ends
+
+
+def has_unread(fd: int) -> bool:
+    return fcntl.ioctl(fd, termios.FIONREAD, _NO_BYTES) != _NO_BYTES
+
+
+class Doorbell:
+    """A descriptor that any thread, signal handler or finalizer can make readable."""
+
+    def __init__(self) -> None:
+        self.fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+
+    def ring(self) -> None:
+        os.eventfd_write(self.fd, 1)
+
+    def clear(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self.fd)
+
+    def __del__(self, close: object = os.close) -> None:
+        # Closed only when unreachable, so that a late ring never hits a reused descriptor.
+        close(self.fd)  # type: ignore[operator]
+
+
+def shared_memory(name: str, size: int) -> int:
+    """Return a descriptor of nameless memory, which the kernel reclaims after any crash."""
+    fd = os.memfd_create(name)
+    os.ftruncate(fd, size)
+    return fd
+
+
+def map_pages_now(mapping: mmap.mmap, offset: int, size: int) -> None:
+    """Map existing pages in one call, which is about three times faster than a fault for each."""
+    with contextlib.suppress(OSError):  # Kernels before 5.14 take the faults instead.
+        mapping.madvise(_MADV_POPULATE_READ, offset, size)
+
+
+def give_pages_back(mapping: mmap.mmap, offset: int, size: int) -> None:
+    mapping.madvise(mmap.MADV_REMOVE, offset, size)
+
+
+def forbid_writes(address: int, size: int) -> None:
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.PROT_READ):
+        raise OSError(ctypes.get_errno(), "mprotect failed")
+
+
+def watch_exit(pid: int) -> int:
+    """Return a descriptor that becomes readable when the process ends."""
+    return os.pidfd_open(pid)
+
+
+def kill_family(pid: int) -> None:
+    """Kill a process and whatever it started in its process group."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "ended"
+    if code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else "a signal"
+    return f"was killed by {name} (signal {-code})"
+
+
+def spawn_python(module: str, env: Mapping[str, str], flags: Sequence[str] = ()) -> tuple[int, int]:
+    """Run `module.main(socket)` in a new interpreter and session; return its pid and the far end.
+
+    The new session keeps a terminal's Ctrl-C away from it.
+    """
+    ours, theirs = socket.socketpair()
+    channel = 3 if theirs.fileno() != 3 else 4
+    program = (
+        "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import socket; "
+        f"from {module} import main; main(socket.socket(fileno={channel}))"
+    )
+    with ours, theirs:
+        pid = os.posix_spawn(
+            sys.executable,
+            [sys.executable, *flags, "-c", program, *map(os.path.abspath, sys.path)],
+            env,
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, theirs.fileno(), channel),
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+            ],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGCHLD,),
+        )
+        return pid, ours.detach()
+
+
+def allow_many_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def thread_count() -> int:
+    """Count this process's threads, those that Python does not know included."""
+    return len(os.listdir("/proc/self/task"))
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def memory_size() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE

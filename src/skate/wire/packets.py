@@ -1,0 +1,113 @@
+"""What travels on a line, the packet socket between a caller and the workers that serve it.
+
+Every id is one integer: the number of the process that made it, then that process's own count.
+"""
+
+import pickle
+from typing import Final
+
+import msgspec
+
+COUNTER_BITS: Final = 40
+# Process numbers stay below this bit; ids that have it are the random keys of functions.
+FUNCTION_BIT: Final = 1 << 63
+# A value of this size or more goes to shared memory.
+INLINE_LIMIT: Final = 100 * 1024
+# A larger packet goes through the node, since a socket would refuse or truncate it.
+PACKET_LIMIT: Final = 128 * 1024
+
+
+def maker_of(id: int) -> int:
+    return id >> COUNTER_BITS
+
+
+class _Compact(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Packed(_Compact):
+    """A serialized value that needs more than its pickle."""
+
+    data: bytes
+    # Out-of-band buffers of a small value.
+    buffers: tuple[bytes, ...] = ()
+    # The shared-memory block of a large value, and the sizes of the pickle and buffers in it.
+    block: int = 0
+    sizes: tuple[int, ...] = ()
+    # The references inside the value, and the values of those that were small and ready.
+    refs: tuple[int, ...] = ()
+    carried: tuple[bytes | None, ...] = ()
+    # Set when the value is an error to raise; it is the text to show if that cannot be unpickled.
+    error: str | None = None
+
+    @property
+    def children(self) -> tuple[int, ...]:
+        """The objects that must live as long as this value does."""
+        return (*self.refs, self.block) if self.block else self.refs
+
+
+Payload = bytes | Packed
+# The pickle of None, for objects that exist only to be held or waited for. No payload is falsy.
+NOTHING: Final = b"N."
+
+
+def failure(error: BaseException) -> Packed:
+    """Pack one of skate's own errors."""
+    return Packed(pickle.dumps(error), error=str(error))
+
+
+STREAMING: Final = -1
+DYNAMIC: Final = -2
+
+
+class CallOptions(_Compact):
+    """The options that the executing worker needs. Most calls have none."""
+
+    num_returns: int = 1
+    name: str = ""
+    # Empty for no retry on exceptions, or else the pickled tuple of classes to retry on.
+    retry_on: bytes = b""
+    backpressure: int = -1
+    group: str = ""
+    max_calls: int = 0
+
+
+class Spec(_Compact):
+    """One attempt at a task or actor call."""
+
+    # Fresh for each attempt, so that a late reply matches nothing. It must stay the first field.
+    ticket: int
+    # A function's key, or a method's name.
+    target: int | str
+    args: Payload
+    options: CallOptions | None = None
+    # The values of the top-level reference arguments.
+    values: tuple[Payload, ...] = ()
+    # The ticket of the first attempt, on later ones.
+    task: int = 0
+    # The object that holds the real spec, when that is too large for a packet.
+    parcel: int = 0
+
+
+def ticket_of(spec_start: bytes) -> int:
+    """Read the ticket from the first ten bytes of a spec: array header, integer marker, value."""
+    return int.from_bytes(spec_start[2:10])
+
+
+RETURNED: Final = 0
+RAISED: Final = 1
+RAISED_RETRIABLE: Final = 2
+YIELDED: Final = 3
+
+
+class Reply(_Compact):
+    ticket: int
+    values: tuple[Payload, ...]
+    outcome: int = RETURNED
+    # A yielded item's place in its stream.
+    index: int = 0
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_spec = msgspec.msgpack.Decoder(Spec).decode
+decode_reply = msgspec.msgpack.Decoder(Reply).decode
