@@ -138,8 +138,8 @@ class Gate:
 class Driver:
     """A program in a process group of its own, as a shell would start it.
 
-    It can import this module. Its output goes to files, so reading it never waits for a
-    descendant that still holds a pipe.
+    It can import this module. Its output goes to the files `out` and `err` in its working
+    folder, so reading it never waits for a descendant that still holds a pipe.
     """
 
     def __init__(self, folder, source, *arguments):
@@ -179,10 +179,6 @@ class Driver:
             lambda: text in self.stdout or self.process.poll() is not None, f"{text!r} is printed"
         )
         assert text in self.stdout, f"the driver ended early:\n{self.stderr}"
-
-    def press_ctrl_c(self):
-        """Signal the whole foreground group, as a terminal does."""
-        os.killpg(self.process.pid, signal.SIGINT)
 
     def finish(self, status=0, timeout=2 * PATIENCE):
         """Wait for the program to end, and check its exit status."""

@@ -77,7 +77,7 @@ def test_async_actor_runs_hundreds_of_calls_at_once_by_default():
 def test_quick_call_overtakes_a_slow_one_in_a_threaded_actor(gate):
     counter = Counter.options(max_concurrency=2).remote()
     slow = counter.gated.remote(gate)
-    assert get([counter.add.remote() for _ in range(20)])[-1] == 20
+    assert max(get([counter.add.remote() for _ in range(20)])) == 20
     gate.open()
     get(slow)
 

@@ -45,7 +45,7 @@ TASK_MISTAKES = [
 ACTOR_MISTAKES = [
     ({"max_restarts": -2}, ValueError, "max_restarts"),
     ({"max_task_retries": -2}, ValueError, "max_task_retries"),
-    ({"max_concurrency": 0}, ValueError, "max_concurrency"),
+    ({"max_concurrency": -1}, ValueError, "max_concurrency"),
     ({"max_concurrency": "2"}, TypeError, "max_concurrency"),
     ({"lifetime": "forever"}, ValueError, "lifetime"),
     ({"name": ""}, ValueError, "name"),
@@ -206,11 +206,9 @@ def test_get_takes_only_a_reference_or_a_list_of_them():
         ray.get([ref, 7])
 
 
-def test_negative_timeout_is_refused():
+def test_wait_refuses_a_negative_timeout():
     with pytest.raises(ValueError, match="timeout"):
         ray.wait([ray.put(1)], timeout=-1)
-    with pytest.raises(ValueError, match=r"(?i)timeout"):
-        ray.get(ray.put(1), timeout=-2)
 
 
 def test_wait_takes_only_a_list_of_distinct_references():

@@ -120,6 +120,7 @@ def test_cancelled_task_is_not_retried(gate, force):
 def test_cancellation_reaches_dependants_and_sibling_returns(gate):
     first, second = gated.options(num_returns=2).remote(gate, (1, 2))
     dependant = echo.remote(second)
+    gate.wait_for_arrivals()
     ray.cancel(first)
     for ref in (first, second, dependant):
         assert_cancelled(ref)

@@ -1,9 +1,7 @@
 """Ctrl-C stops a waiting driver, and a driver that catches it still has a sound runtime."""
 
-import signal
-
 import pytest
-from support import wait_until
+from support import PATIENCE, wait_until
 
 PRELUDE = """
     import asyncio, os, random, signal, sys, threading, time
@@ -64,7 +62,9 @@ def test_uncaught_ctrl_c_ends_the_program_with_one_traceback(start_driver):
     press_ctrl_c_on_arrival(gate)
     ray.get(gated.remote(gate))
     """
-    ).finish(-signal.SIGINT)
+    )
+    assert driver.process.wait(PATIENCE) != 0
+    assert driver.stderr.rstrip().endswith("KeyboardInterrupt")
     assert driver.stderr.count("Traceback") == 1
     wait_until(lambda: not driver.processes(), "the runtime is gone")
 

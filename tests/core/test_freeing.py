@@ -1,5 +1,6 @@
 """A value stays while any reference to it exists anywhere, and is freed after the last."""
 
+import asyncio
 import gc
 import os
 import threading
@@ -8,7 +9,18 @@ import time
 import numpy as np
 import pytest
 from samples import Counter, Holder, call, echo, gated
-from support import MIB, MOMENT, Gate, available, get, kill, wait_all, wait_for_exit, wait_until
+from support import (
+    MIB,
+    MOMENT,
+    PATIENCE,
+    Gate,
+    available,
+    get,
+    kill,
+    wait_all,
+    wait_for_exit,
+    wait_until,
+)
 
 import skate as ray
 from skate.exceptions import GetTimeoutError, RayError
@@ -59,9 +71,9 @@ def churn():
         del refs
 
 
-@pytest.mark.parametrize("make", [lambda: ray.put(block()), lambda: echo.remote(block())])
-def test_value_is_freed_with_its_last_reference(make):
-    ref = make()
+@pytest.mark.parametrize("made_by", ["put", "task"])
+def test_value_is_freed_with_its_last_reference(made_by):
+    ref = ray.put(block()) if made_by == "put" else call.remote(block)
     wait_all([ref])
     wait_until(lambda: SIZE <= used() < SIZE + MIB, "the value alone is in the store")
     del ref
@@ -102,6 +114,22 @@ def test_large_argument_is_freed_when_its_call_ends_however_it_ends():
         cancelled,
     ]
     wait_all(refs)
+    assert_freed()
+
+
+def test_abandoned_waits_keep_nothing(gate):
+    async def give_up(ref):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ref, 0.01)
+
+    ref = gated.remote(gate, block())
+    asyncio.run(give_up(ref))
+    ref.future().cancel()
+    ray.wait([ref], timeout=0.01)
+    gate.open()
+    ref.future().result(PATIENCE)
+    del ref
+    gc.collect()
     assert_freed()
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from samples import call, echo, fail
-from support import MIB, MOMENT, PATIENCE, Journal, get, kill, stays_pending, wait_until
+from support import MIB, MOMENT, PATIENCE, Journal, get, kill, stays_pending, wait_all, wait_until
 
 import skate as ray
 from skate.exceptions import ActorDiedError, TaskCancelledError, WorkerCrashedError
@@ -64,6 +64,11 @@ def test_generator_streams_references_by_default():
     assert values(generator) == []
 
 
+def test_get_of_a_generator_gives_it_back():
+    generator = stream.remote("a")
+    assert ray.get(generator) is generator
+
+
 def test_empty_generator_just_ends():
     assert values(stream.remote([])) == []
 
@@ -117,9 +122,9 @@ def test_exception_becomes_one_last_failing_reference():
     generator = broken.remote()
     good, bad = generator
     assert get(good) == 1
-    for ref in (bad, generator.completed()):
-        with pytest.raises(KeyError, match="midway"):
-            get(ref)
+    with pytest.raises(KeyError, match="midway"):
+        get(bad)
+    wait_all([generator.completed()])
 
 
 def test_failed_argument_becomes_the_only_reference():

@@ -49,6 +49,11 @@ def test_get_times_out_and_leaves_the_task_running(gate, timeout):
     assert ray.get(ref, timeout=0) == "late"
 
 
+def test_get_with_a_timeout_of_minus_one_waits_without_limit(gate):
+    threading.Timer(0.05, gate.open).start()
+    assert ray.get(gated.remote(gate, "late"), timeout=-1) == "late"
+
+
 def test_get_in_a_task_times_out(gate):
     with pytest.raises(GetTimeoutError):
         ray.get(call.remote(lambda refs: ray.get(refs, timeout=0.05), [gated.remote(gate)]))
@@ -155,9 +160,14 @@ def test_blocked_thread_does_not_hold_up_the_others(gate):
 @pytest.mark.parametrize("size", [1, MIB])
 def test_reference_survives_plain_pickling(size):
     ref = ray.put(bytes(size))
-    frozen = pickle.dumps(ref)
-    assert pickle.loads(frozen) == ref
-    del ref
+    copy = pickle.loads(pickle.dumps(ref))
+    assert copy == ref
+    assert get(copy) == bytes(size)
+
+
+@pytest.mark.parametrize("size", [1, MIB])
+def test_reference_pickled_by_the_user_keeps_its_value(size):
+    frozen = ray.cloudpickle.dumps(ray.put(bytes(size)))
     assert get(call.remote(lambda: len(ray.get(pickle.loads(frozen))))) == size
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -186,7 +187,7 @@ def test_runtime_outlives_the_thread_that_started_it():
     starter = threading.Thread(target=start)
     starter.start()
     starter.join()
-    threading.Event().wait(MOMENT)
+    time.sleep(MOMENT)
     assert get([echo.remote(1), Counter.remote().add.remote()]) == [1, 1]
 
 

@@ -149,11 +149,12 @@ def test_logging_config_formats_the_workers_records(start_driver):
     assert (record["message"], record["levelname"]) == ("structured", "INFO")
 
 
-def test_error_is_reported_only_if_nobody_reads_it(start_driver):
+def test_error_is_printed_only_if_nobody_kept_its_reference(start_driver):
     driver = start_driver("""
-        import contextlib
+        import contextlib, pathlib
 
         import skate as ray
+        from support import wait_until
 
         @ray.remote
         def fail(word):
@@ -162,10 +163,7 @@ def test_error_is_reported_only_if_nobody_reads_it(start_driver):
         ray.init(num_cpus=1)
         with contextlib.suppress(KeyError):
             ray.get(fail.remote("handled"))
-        ref = fail.remote("overlooked")
-        ray.wait([ref])
-        del ref
-        ray.get(ray.remote(lambda: None).remote())
+        fail.remote("overlooked")
+        wait_until(lambda: "OVERLOOKED" in pathlib.Path("err").read_text(), "it is reported")
     """).finish()
-    assert "OVERLOOKED" in driver.stderr
     assert "HANDLED" not in driver.stderr

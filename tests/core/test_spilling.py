@@ -61,9 +61,9 @@ def test_spill_files_go_with_their_references(spill):
 
 def test_spill_files_go_at_shutdown_and_other_files_stay(spill):
     (spill / "notes.txt").write_text("the user's own")
-    refs = [ray.put(block(n)) for n in OVERFLOW]
+    _kept = [ray.put(block(n)) for n in OVERFLOW]
     ray.shutdown()
-    assert files_under(spill) == [spill / "notes.txt"], refs
+    assert files_under(spill) == [spill / "notes.txt"]
 
 
 def test_loop_that_drops_its_values_never_spills(spill):
@@ -101,9 +101,9 @@ def test_arrays_in_use_are_untouched_by_spilling(spill):
 
 def test_spilled_object_keeps_the_values_that_it_refers_to(spill):
     outer = ray.put([block(0), ray.put("small"), ray.put(block(9))])
-    others = [ray.put(block(n)) for n in OVERFLOW]
+    _crowd = [ray.put(block(n)) for n in OVERFLOW]
     small, large = get(get(outer)[1:])
-    assert (small, fill_of(large)) == ("small", 9), others
+    assert (small, fill_of(large)) == ("small", 9)
 
 
 def test_threads_can_spill_and_restore_at_once(spill):
