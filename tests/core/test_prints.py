@@ -162,8 +162,8 @@ def test_error_is_printed_only_if_nobody_kept_its_reference(start_driver):
 
         ray.init(num_cpus=1)
         with contextlib.suppress(KeyError):
-            ray.get(fail.remote("handled"))
+            ray.get(fail.remote("caught"))
         fail.remote("overlooked")
         wait_until(lambda: "OVERLOOKED" in pathlib.Path("err").read_text(), "it is reported")
     """).finish()
-    assert "HANDLED" not in driver.stderr
+    assert "CAUGHT" not in driver.stderr

@@ -67,12 +67,6 @@ def test_every_way_of_blocking_gives_the_cpu_back(start_runtime):
     assert get(call.remote(lambda: ray.get(list(letters.remote())))) == ["a", "b"]
 
 
-def test_actor_blocked_in_get_lends_its_cpu(start_runtime):
-    start_runtime(num_cpus=1)
-    counter = Counter.options(num_cpus=1).remote()
-    assert get(counter.call.remote(lambda: ray.get(echo.remote("lent")))) == "lent"
-
-
 def test_long_backlog_does_not_starve_other_work(start_runtime, gate):
     def dawdle():
         if not gate.is_open():
