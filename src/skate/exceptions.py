@@ -30,7 +30,8 @@ def reduce_exception(error: BaseException) -> tuple[Any, ...]:
     constructor takes something else than it passes on.
     """
     like = _builtin_base(type(error))
-    _, built_from, *state = like.__reduce__(error)
+    reduced: Any = like.__reduce__(error)
+    _, built_from, *state = reduced
     if isinstance(error, BaseExceptionGroup):
         like, built_from = BaseExceptionGroup, (error.message, list(error.exceptions))
     attributes = {**(state[0] if state and state[0] else {}), "args": error.args}

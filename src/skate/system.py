@@ -117,10 +117,12 @@ def spawn_python(module: str, env: Mapping[str, str], flags: Sequence[str] = ())
         "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import socket; "
         f"from {module} import main; main(socket.socket(fileno={channel}))"
     )
+    added = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path]
+    search_path = [*(path for path in added if path not in sys.path), *sys.path]
     with ours, theirs:
         pid = os.posix_spawn(
             sys.executable,
-            [sys.executable, *flags, "-c", program, *map(os.path.abspath, sys.path)],
+            [sys.executable, *flags, "-c", program, *map(os.path.abspath, search_path)],
             env,
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), channel),

@@ -13,6 +13,8 @@ P = ParamSpec("P")
 # What `.remote()` returns.
 R_co = TypeVar("R_co", covariant=True)
 
+_OF_THIS_PROCESS = ("_core", "_callee", "remote")
+
 
 class RemoteCallable(Generic[P, R_co]):
     _name: str
@@ -61,4 +63,4 @@ class RemoteCallable(Generic[P, R_co]):
         raise NotImplementedError("skate does not support ray.dag, to which .bind() belongs")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_core", "_callee")}
+        return {key: value for key, value in vars(self).items() if key not in _OF_THIS_PROCESS}

@@ -42,7 +42,7 @@ def get(object_refs: Sequence[ObjectRef[T]], *, timeout: float | None = None) ->
 def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     """Wait for a reference, or a list of them, and return the values or raise the first error."""
     if timeout is not None:
-        timeout = _checked_timeout(timeout)
+        timeout = None if timeout == -1 else _checked_timeout(timeout)
     if type(object_refs) is ObjectRef:
         payload = object_refs._payload
         if type(payload) is not bytes:

@@ -180,9 +180,9 @@ def checked(table: Mapping[str, _Option], options: Options, of: str) -> dict[str
             raise ValueError(f"{name!r} is not an option of {of}; {hint}")
         if value is None:
             continue
-        if not isinstance(value, option.types):
-            if option.types is not int or not hasattr(value, "__index__"):
-                raise TypeError(f"The option {name} cannot be {value!r} ({type(value).__name__})")
+        like_int = option.types is int and hasattr(value, "__index__")
+        if not like_int and not isinstance(value, option.types):
+            raise TypeError(f"The option {name} cannot be {value!r} ({type(value).__name__})")
         if option.check:
             option.check(name, value)
     return dict(options)

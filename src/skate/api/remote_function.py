@@ -1,9 +1,10 @@
 """Functions that run as tasks."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, overload
 
 from skate.api import options as opts
 from skate.api.calling import P, R_co, RemoteCallable
@@ -35,6 +36,14 @@ class RemoteFunction(RemoteCallable[P, R_co]):
         self.__doc__ = function.__doc__
         self.__module__ = getattr(function, "__module__", None) or __name__
         self.__name__ = self._name
+        self._show_signature()
+
+    def _show_signature(self) -> None:
+        """Give `.remote` the function's own name, docstring and signature, for `help`."""
+        # Bound to a twin, since a cycle would keep what the function captured alive for longer.
+        call = functools.partial(RemoteCallable.remote, self.options())
+        vars(call).update(__name__=self._name, __doc__=self.__doc__, __wrapped__=self._function)
+        vars(self)["remote"] = call
 
     @property
     def _function(self) -> Callable[P, Any]:
@@ -44,12 +53,17 @@ class RemoteFunction(RemoteCallable[P, R_co]):
     # `inspect.signature`, and so editors and `help`, follow this.
     __wrapped__ = _function
 
+    @overload
+    def options(self, *, num_returns: int | str, **options: Any) -> "RemoteFunction[P, Any]": ...
+    @overload
+    def options(self, **options: Any) -> Self: ...
     def options(self, **options: Any) -> "RemoteFunction[P, Any]":
         """Return the same function with some options changed."""
         if "max_calls" in options:
             raise ValueError("max_calls can be set only in @remote, not in .options()")
         variant: RemoteFunction[P, Any] = object.__new__(type(self))
         vars(variant).update(vars(self), _core=None)
+        vars(variant).pop("remote", None)
         variant._options = self._options | opts.checked(opts.TASK, options, "a task")
         return variant
 

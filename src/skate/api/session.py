@@ -1,6 +1,7 @@
 """`init` and `shutdown`."""
 
 import atexit
+import functools
 import os
 import pickle
 import sys
@@ -42,7 +43,15 @@ class RayContext(Mapping[str, Any]):
     python_version = "{}.{}.{}".format(*sys.version_info)
 
     def __init__(self, core: Core) -> None:
-        self.address_info = {
+        self._core = core
+
+    @functools.cached_property
+    def address_info(self) -> dict[str, Any]:
+        core = self._core
+        # Made only for those who ask, so that most programs never touch the disk.
+        if not core.closed:
+            os.makedirs(core.node.spill_dir, 0o700, exist_ok=True)
+        return {
             "address": core.address,
             "gcs_address": core.address,
             "node_id": core.node.id,
@@ -70,7 +79,7 @@ class RayContext(Mapping[str, Any]):
         return len(self.address_info)
 
     def __repr__(self) -> str:
-        return f"RayContext(address={self['address']!r}, skate_version={version.__version__!r})"
+        return f"RayContext(address={self._core.address!r}, skate_version={version.__version__!r})"
 
 
 def init(

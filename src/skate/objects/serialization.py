@@ -1,5 +1,7 @@
 """Turn values into a pickle, out-of-band buffers and the list of references that they contain."""
 
+import functools
+import marshal
 import pickle
 import types
 from collections.abc import Callable
@@ -14,14 +16,6 @@ from skate.exceptions import reduce_exception
 _REUSE_LIMIT: Final = 4096
 
 Reducer = Callable[[Any], tuple[Any, ...]]
-
-
-def _pickles_itself(error: BaseException) -> bool:
-    """Say whether the class has its own way to be pickled, in Python or in an extension."""
-    for base in type(error).__mro__:
-        if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
-            return base.__module__ != "builtins"
-    return False
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,10 +33,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is self._ref_type:
             self.refs.append(value)
             return self._reduce_ref(value)
-        if isinstance(value, BaseException) and not _pickles_itself(value):
-            if type(value) not in self.dispatch_table:
-                return reduce_exception(value)
+        if type(value) is types.CodeType:
+            # Unlike cloudpickle's way, this keeps the file name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, BaseException) and not self._has_own_way(value):
+            return reduce_exception(value)
         return super().reducer_override(value)
+
+    def _has_own_way(self, error: BaseException) -> bool:
+        """Say whether an exception's class, or someone on its behalf, has said how to pickle it."""
+        for base in type(error).__mro__:
+            if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
+                break
+        return base.__module__ != "builtins" or type(error) in self.dispatch_table
 
 
 class Parts:
@@ -62,7 +65,7 @@ class Serializer:
     """Pickles values from any thread. Making a pickler costs ten times more than a small pickle."""
 
     def __init__(self, ref_type: type, reduce_ref: Reducer) -> None:
-        self._new_pickler = lambda: _Pickler(ref_type, reduce_ref)
+        self._new_pickler = functools.partial(_Pickler, ref_type, reduce_ref)
         self._idle: list[_Pickler] = []
 
     def serialize(self, value: object) -> bytes | Parts:

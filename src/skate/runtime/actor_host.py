@@ -45,6 +45,9 @@ class ActorHost:
 
     def run(self) -> NoReturn:
         self.construct()
+        self.serve_forever()
+
+    def serve_forever(self) -> NoReturn:
         wait = self.worker.poller.wait_eagerly
         while True:
             self.serve(wait())
@@ -55,7 +58,7 @@ class ActorHost:
         current.call.set(self.executor.latest)
         try:
             self.instance = self._build()
-            if type(self.instance).__repr__ is not object.__repr__:
+            if any("__repr__" in vars(base) for base in type(self.instance).__mro__[:-1]):
                 self.worker.label = repr(self.instance)
         except BaseException as error:
             if isinstance(error, SystemExit) and not self.executor.exiting:
@@ -101,13 +104,10 @@ class ActorHost:
         if spec.ticket > self._marks[route.mark]:
             self._marks[route.mark] = spec.ticket
 
-    def method(self, name: str) -> Callable[..., Any]:
-        method: Callable[..., Any]
+    def method(self, name: str) -> Any:
         if name in BUILT_IN_METHODS:
-            method = BUILT_IN_METHODS[name].__get__(self.instance)
-        else:
-            method = getattr(self.instance, name)
-        return method
+            return BUILT_IN_METHODS[name].__get__(self.instance)
+        return getattr(self.instance, name)
 
     def stop_call(self, message: Cancel) -> None:
         """Answer at once for a cancelled call that has not started. It is skipped in its turn."""

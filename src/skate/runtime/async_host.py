@@ -1,4 +1,4 @@
-"""An async actor: each concurrency group has an event loop, the default one on the main thread."""
+"""An async actor: each concurrency group has an event loop of its own."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost
 from skate.runtime.executor import Outcome, Outflow, Route
 from skate.wire.messages import BecomeActor, Cancel
-from skate.wire.packets import DYNAMIC, STREAMING, Spec
+from skate.wire.packets import STREAMING, Spec
 
 if TYPE_CHECKING:
     from skate.runtime.worker import Worker
@@ -63,20 +63,25 @@ class AsyncHost(ActorHost):
         self._main = self._groups[""]
 
     def run(self) -> NoReturn:
-        for group in self._groups.values():
-            if group is not self._main:
-                threading.Thread(target=group.run, daemon=True).start()
+        loop = self._main.loop
+        asyncio.set_event_loop(loop)
         # Inside a task, so that the constructor can use all of asyncio.
-        starting = self._main.loop.create_task(self._start())
-        starting.add_done_callback(asyncio.Task.result)
-        self._main.run()
+        loop.run_until_complete(self._construct())
+        if len(self._groups) == 1:
+            poller = self.worker.poller
+            loop.add_reader(poller.fileno(), lambda: self.serve(poller.wait(0)))
+            self._main.run()
+        # No group's loop reads the lines, so that one which is blocked holds up no other.
+        for group in self._groups.values():
+            threading.Thread(target=group.run, daemon=True).start()
+        self.serve_forever()
 
     def accept(self, route: Route, spec: Spec) -> None:
-        if spec.options and spec.options.group:
-            group = self._groups[spec.options.group]
-            group.loop.call_soon_threadsafe(group.submit, route, spec)
-        else:
+        if len(self._groups) == 1:
             self._main.submit(route, spec)
+        else:
+            group = self._groups[spec.options.group if spec.options else ""]
+            group.loop.call_soon_threadsafe(group.submit, route, spec)
 
     async def outcome(self, route: Route, spec: Spec) -> Outcome | None:
         executor = self.executor
@@ -90,9 +95,8 @@ class AsyncHost(ActorHost):
             if options and options.num_returns == STREAMING:
                 await self._stream(executor.open_outflow(route, spec, options), spec, result)
                 result = None
-            elif options and isasyncgen(result):
-                if options.num_returns > 1 or options.num_returns == DYNAMIC:
-                    result = [item async for item in result]
+            elif options and options.num_returns != 1 and isasyncgen(result):
+                result = [item async for item in result]
             return executor.returned(spec, result)
         except BaseException as error:
             return executor.raised(spec, error)
@@ -103,7 +107,8 @@ class AsyncHost(ActorHost):
             group.loop.call_soon_threadsafe(group.cancel, message.ticket)
 
     def retire(self, patient: bool) -> None:
-        self._retire_after_calls(patient, time.monotonic() + DRAIN_SECONDS)
+        give_up = time.monotonic() + DRAIN_SECONDS
+        self._main.loop.call_soon_threadsafe(self._retire_after_calls, patient, give_up)
 
     def _retire_after_calls(self, patient: bool, give_up: float) -> None:
         if any(group.running for group in self._groups.values()) and time.monotonic() < give_up:
@@ -111,10 +116,8 @@ class AsyncHost(ActorHost):
         else:
             super().retire(patient)
 
-    async def _start(self) -> None:
+    async def _construct(self) -> None:
         self.construct()
-        poller = self.worker.poller
-        self._main.loop.add_reader(poller.fileno(), lambda: self.serve(poller.wait(0)))
 
     async def _stream(self, outflow: Outflow, spec: Spec, items: Any) -> None:
         async def send(item: object) -> None:

@@ -12,6 +12,7 @@ from skate.exceptions import (
 )
 from skate.runtime import current
 from skate.runtime.calls import Call, Callee
+from skate.runtime.interrupts import guard_signals
 from skate.runtime.lines import ActorLine, Line, TaskLine
 from skate.runtime.object_ref import ObjectRef, has_failed, new_ref, resolve
 from skate.runtime.references import Ref, stale_error
@@ -95,6 +96,8 @@ class Caller:
         payload, kept, dependencies = self.pack_arguments(callee.name, args, kwargs)
         core = self.core
         parent = current.call.get()
+        if not core.pump.active:
+            guard_signals()
         with core.lock:
             if core.closed:
                 core.check_open()
@@ -205,6 +208,7 @@ class Caller:
         calls = list(self.unfinished())
         for line in list(self.open_lines.values()):
             line.close()
+            line.sent.clear()
             line.backlog.clear()
         for call in calls:
             self.fail(call, error)

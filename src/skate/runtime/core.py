@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from skate.exceptions import GetTimeoutError, LocalRayletDiedError, RayError, RaySystemError
 from skate.runtime.caller import Caller
 from skate.runtime.courier import Courier
-from skate.runtime.interrupts import guard_ctrl_c
+from skate.runtime.interrupts import guard_signals
 from skate.runtime.link import Link
 from skate.runtime.object_ref import BORROWED, FETCHED, has_failed, new_ref
 from skate.runtime.pump import Pump, Waiter
@@ -114,11 +114,13 @@ class Core:
     def get_all(self, refs: list[Ref], timeout: float | None) -> list[Any]:
         """Return the values, or raise an error as soon as there is one."""
         unusual = [ref for ref in refs if type(ref._payload) is not bytes]
-        if unready := [ref for ref in unusual if ref._payload is None]:
-            if not any(map(has_failed, unusual)):
-                if not self.wait_until_ready(unready, len(unready), timeout, _FailFast):
-                    late = sum(ref._payload is None for ref in refs)
-                    raise GetTimeoutError(f"{late} of {len(refs)} were not ready in {timeout} s.")
+        unready = [ref for ref in unusual if ref._payload is None]
+        must_wait = unready and (len(unready) == len(unusual) or not any(map(has_failed, unusual)))
+        if must_wait and not self.wait_until_ready(unready, len(unready), timeout, _FailFast):
+            late = sum(ref._payload is None for ref in refs)
+            raise GetTimeoutError(
+                f"{late} of {len(refs)} objects were not ready after {timeout} s."
+            )
         if any(ref._core is not self for ref in unusual):
             return [self.get(ref, timeout) for ref in refs]
         return self.values.read_all(refs)
@@ -127,7 +129,7 @@ class Core:
         self, refs: Sequence[Ref], count: int, timeout: float | None, kind: type[Waiter] = Waiter
     ) -> bool:
         """Block until `count` of the references are ready, and say whether they are."""
-        guard_ctrl_c()
+        guard_signals()
         waiter = kind(self.pump, count)
         try:
             with self.lock:

@@ -39,7 +39,7 @@ class Driver:
         self.core = current.core = Core(connection, welcome)
         self.core.link.handlers[Output] = self._on_output
         self.core.start()
-        interrupts.guard_ctrl_c()
+        interrupts.guard_signals()
 
     def shut_down(self) -> None:
         """End the job and the node, and print the last of the workers' output."""
@@ -60,7 +60,7 @@ class Driver:
         finally:
             core.close(reason)
             current.core = None
-            interrupts.unguard_ctrl_c()
+            interrupts.unguard_signals()
             self._reap_node()
             core.callbacks.finish(wait=False)
             core.printer.finish(wait=True)

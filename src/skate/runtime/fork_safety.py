@@ -9,7 +9,7 @@ def _leave_runtime() -> None:
     if core := current.core:
         current.core = current.executor = None
         core.abandon_after_fork()
-        interrupts.unguard_ctrl_c()
+        interrupts.unguard_signals()
 
 
 os.register_at_fork(after_in_child=_leave_runtime)

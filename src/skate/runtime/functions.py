@@ -12,8 +12,11 @@ from skate.wire.packets import FUNCTION_BIT
 if TYPE_CHECKING:
     from skate.runtime.core import Core
 
-# Slow to import, and safe to import before a fork (see `template`).
-_PRELOADABLE = re.compile(rb"\x8c.(numpy|scipy|torch)[.\x94]", re.DOTALL)
+# Modules that are slow to import and safe to import before a fork, as a pickle or marshalled code
+# names them: a length and the whole name, or a string's opcode, a length and a submodule's name.
+_PRELOADABLE = re.compile(
+    rb"(?:\x05|[\x8c\xdaZ\xfaz][\x06-\x40](?=.....\.))(numpy|scipy|torch)", re.DOTALL
+)
 
 
 def new_key() -> int:

@@ -8,10 +8,13 @@ import _signal  # type: ignore[import-not-found]
 import _thread
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
 
 from skate.runtime import current
 
+# Ctrl-C, and the timer with which programs put a limit on a call.
+_GUARDED = (int(signal.SIGINT), int(signal.SIGALRM))
 # An exception raised in one of these would be printed and lost.
 _FINALIZERS = {"__del__", "_on_collected"}
 _FINALIZER_DEPTH = 3
@@ -42,23 +45,32 @@ def _in_finalizer(frame: FrameType | None) -> bool:
     return False
 
 
-def _on_ctrl_c(signum: int, frame: FrameType | None) -> None:
-    if not postponed(signum, frame):
-        raise KeyboardInterrupt
+class _Guard:
+    """Stands in for a handler that may raise."""
+
+    def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
+        self.handler = handler
+
+    def __call__(self, signum: int, frame: FrameType | None) -> None:
+        if not postponed(signum, frame):
+            self.handler(signum, frame)
 
 
-def guard_ctrl_c() -> None:
-    """Stand in for Python's own handler, which notebooks put back before every cell."""
-    # `signal.getsignal` takes a microsecond to find out that a function is not an enum member.
-    if _signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        _set_handler(_on_ctrl_c)
+def guard_signals() -> None:
+    """Call this often: programs set handlers at any time, and notebooks do before every cell."""
+    for signum in _GUARDED:
+        # `signal.getsignal` takes a microsecond to find that a function is not an enum member.
+        handler = _signal.getsignal(signum)
+        if type(handler) is not _Guard and callable(handler):
+            _set_handler(signum, _Guard(handler))
 
 
-def unguard_ctrl_c() -> None:
-    if signal.getsignal(signal.SIGINT) is _on_ctrl_c:
-        _set_handler(signal.default_int_handler)
+def unguard_signals() -> None:
+    for signum in _GUARDED:
+        if type(guard := _signal.getsignal(signum)) is _Guard:
+            _set_handler(signum, guard.handler)
 
 
-def _set_handler(handler: object) -> None:
+def _set_handler(signum: int, handler: object) -> None:
     if threading.current_thread() is threading.main_thread():
-        _signal.signal(signal.SIGINT, handler)
+        _signal.signal(signum, handler)

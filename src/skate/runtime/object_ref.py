@@ -88,9 +88,9 @@ class ObjectRef(Generic[T_co]):
 
     def future(self) -> "concurrent.futures.Future[T_co]":
         """Return a future for the value. Cancelling it ends the waiting, not the task."""
-        from skate.runtime.subscriptions import future_of
+        from skate.runtime.subscriptions import RefFuture
 
-        return future_of(self)
+        return RefFuture(self)
 
     def as_future(self) -> "asyncio.Future[T_co]":
         import asyncio

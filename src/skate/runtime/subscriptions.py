@@ -16,40 +16,47 @@ if TYPE_CHECKING:
     from skate.runtime.core import Core
 
 
-def future_of(ref: Ref) -> concurrent.futures.Future[Any]:
-    core = ref._core
-    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
-
-    def settle() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(core.values.read(ref))
-            except BaseException as error:
-                future.set_exception(error)
-
-    def stop_waiting() -> None:
-        core.pump.urgent -= 1
-        core.lend(-1)
-
-    def fire(_: Ref) -> None:
-        stop_waiting()
-        core.callbacks.send(settle)
-
-    def on_done(_: object) -> None:
+class RefFuture(concurrent.futures.Future[Any]):
+    def __init__(self, ref: Ref) -> None:
+        super().__init__()
+        core = self._core = ref._core
+        self._ref: Ref | None = ref
         with core.lock:
-            if core.unsubscribe(ref, fire):
-                stop_waiting()
+            if waiting := ref._payload is None:
+                core.subscribe(ref, self._on_ready)
+                core.pump.hurry()
+                core.lend(+1)
+        if not waiting:
+            self._settle()
 
-    with core.lock:
-        if waiting := ref._payload is None:
-            core.subscribe(ref, fire)
-            core.pump.hurry()
-            core.lend(+1)
-    if waiting:
-        future.add_done_callback(on_done)
-    else:
-        settle()
-    return future
+    def cancel(self) -> bool:
+        ref = self._ref
+        with self._core.lock:
+            unsubscribed = ref is not None and self._core.unsubscribe(ref, self._on_ready)
+            if unsubscribed:
+                self._stop_waiting()
+        cancelled = super().cancel()
+        if unsubscribed:
+            self._settle()
+        return cancelled
+
+    def _stop_waiting(self) -> None:
+        self._core.pump.urgent -= 1
+        self._core.lend(-1)
+
+    def _on_ready(self, _: Ref) -> None:
+        self._stop_waiting()
+        self._core.callbacks.send(self._settle)
+
+    def _settle(self) -> None:
+        ref, self._ref = self._ref, None
+        if ref and self.set_running_or_notify_cancel():
+            try:
+                value = self._core.values.read(ref)
+            except BaseException as error:
+                self.set_exception(error)
+            else:
+                self.set_result(value)
 
 
 class _Listener:

@@ -45,7 +45,7 @@ class Worker:
 
     def run(self) -> NoReturn:
         job = self.core.job
-        sys.path[:] = job.sys_path + [path for path in sys.path if path not in job.sys_path]
+        sys.path[:0] = [path for path in job.sys_path if path not in sys.path]
         with contextlib.suppress(OSError):
             os.chdir(job.cwd)
         label_output(self._current_label)
