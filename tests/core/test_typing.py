@@ -22,7 +22,6 @@ def greet(name: str) -> str:
     return name
 
 
-@ray.remote
 class Counter:
     def __init__(self, start: int) -> None:
         self.value = start
@@ -39,7 +38,8 @@ assert_type(ray.get(ray.put(1)), int)
 assert_type(ray.wait([ray.put(1)])[0][0], ray.ObjectRef[int])
 
 scale.remote(scale.remote(1.0))
-ray.get(Counter.remote(1).add.remote(2))
+# mypy ignores what a class decorator returns, so the class is wrapped by a call.
+ray.get(ray.remote(Counter).remote(1).add.remote(2))
 
 
 async def main() -> None:
