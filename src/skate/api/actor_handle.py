@@ -65,11 +65,10 @@ class ActorMethod(RemoteCallable[..., Any]):
         method = interface.methods[self._method_name]
         options = {**method.options, **self._options}
         num_returns, call_options = opts.call_options(options, self._name, method.is_generator)
-        if call_options and call_options.group not in interface.concurrency_groups:
-            raise ValueError(
-                f"{interface.class_name} has no concurrency group {call_options.group!r}"
-            )
-        line = core.caller.actor_line(live_token(self._token, core), interface.ordered)
+        group = opts.given(options, "concurrency_group", "")
+        if group not in interface.concurrency_groups:
+            raise ValueError(f"{interface.class_name} has no concurrency group {group!r}")
+        line = core.caller.actor_line(live_token(self._token, core), group, interface.ordered)
         return Callee(
             line,
             self._method_name,

@@ -247,7 +247,6 @@ def call_options(options: Options, name: str, generator: bool) -> tuple[int, Cal
         name=given(options, "name", ""),
         retry_on=cloudpickle.dumps(classes) if classes else b"",
         backpressure=int(given(options, "_generator_backpressure_num_objects", -1)),
-        group=given(options, "concurrency_group", ""),
         max_calls=int(given(options, "max_calls", 0)),
     )
     return result.num_returns, None if result == _PLAIN else result

@@ -39,12 +39,13 @@ if TYPE_CHECKING:
 
 
 class ActorLine:
-    __slots__ = ("actor", "cancelled", "fd", "id", "mark", "owner", "started", "worker")
+    __slots__ = ("actor", "cancelled", "fd", "group", "id", "mark", "owner", "started", "worker")
 
-    def __init__(self, id: int, owner: Client, actor: int, fd: int) -> None:
-        self.id = id
+    def __init__(self, request: OpenActorLine, owner: Client, fd: int) -> None:
+        self.id = request.line
         self.owner = owner
-        self.actor = actor
+        self.actor = request.actor
+        self.group = request.group
         # Held here until the actor has a worker.
         self.fd: int | None = fd
         self.cancelled: list[int] = []
@@ -160,7 +161,7 @@ class Actors:
     def _on_open(self, client: Client, message: OpenActorLine) -> None:
         if (fd := self._node.take_line_fd(client, message.line)) is None:
             return
-        line = self.lines[message.line] = ActorLine(message.line, client, message.actor, fd)
+        line = self.lines[message.line] = ActorLine(message, client, fd)
         self._lines_to[message.actor][message.line] = line
         if (hosted := self.hosted.get(message.actor)) and hosted.worker:
             self._attach(line, hosted)
@@ -173,7 +174,9 @@ class Actors:
         line.worker, line.mark = worker, hosted.take_mark()
         if line.mark < MARKS - 1:
             self._node.board.clear_mark(worker.slot, line.mark)
-        self._node.loop.send(worker.orders, Attach(line.id, line.mark, line.cancelled), [line.fd])
+        self._node.loop.send(
+            worker.orders, Attach(line.id, line.group, line.mark, line.cancelled), [line.fd]
+        )
         line.fd = None
 
     def _on_constructed(self, worker: Worker, _: Constructed) -> None:
@@ -189,6 +192,8 @@ class Actors:
     def _on_start(self, message: StartActor) -> None:
         node, spec = self._node, message.spec
         hosted = self.hosted[spec.id] = Hosted(spec, message.restarts)
+        if spec.is_async:
+            node.pool.preload.add("skate.runtime.async_host")
         # It takes no resources until its arguments are ready: they may need those to be computed.
         unready = [None, *spec.dependencies]
 

@@ -133,7 +133,7 @@ class Node:
     def worker_died(self, worker: Worker, reason: str) -> None:
         # What it wrote before it died comes before its death.
         self._read_inbox(None)
-        lease = self.scheduler.release(worker.process)
+        lease = self.scheduler.release(worker.process, time.monotonic())
         if worker.actor:
             self.actors.worker_died(worker, reason)
         elif lease:

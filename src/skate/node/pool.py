@@ -55,6 +55,11 @@ class Pool:
         self._starting: Counter[Hashable] = Counter()
         self._unreaped: dict[int, Worker] = {}
 
+    def add_template(self, template: Template) -> None:
+        self._templates[template.key] = template
+        template.may_preload &= template.key not in self._no_preload
+        self._loop.watch(template.connection.fd, functools.partial(self._read, template))
+
     def take(self, kind: Hashable, devices: Devices, fresh: bool) -> Worker | None:
         """Take the idle worker that was used last, and so has most in its caches."""
         idle = self._idle[kind]
@@ -147,9 +152,7 @@ class Pool:
     def _template_for(self, kind: WorkerKind) -> Template:
         key = (kind.env_vars, kind.threads)
         if key not in self._templates:
-            template = self._templates[key] = Template(*key)
-            template.may_preload &= key not in self._no_preload
-            self._loop.watch(template.connection.fd, functools.partial(self._read, template))
+            self.add_template(Template(*key))
         return self._templates[key]
 
     def _read(self, template: Template) -> None:

@@ -87,7 +87,7 @@ class Scheduler:
             for lease in claim.leases.values():
                 self._recall(lease, 0.0)
 
-    def release(self, worker: int) -> Lease | None:
+    def release(self, worker: int, now: float) -> Lease | None:
         if worker not in self.leases:
             return None
         self.lend(worker, False)
@@ -97,6 +97,8 @@ class Scheduler:
         del claim.leases[worker]
         self.ledger.release(claim.shape, lease.devices)
         if claim.wanted and not claim.is_actor:
+            # It has just had its turn.
+            claim.served_at = now
             self._hungry[claim.id] = claim
         self.stale = True
         return lease

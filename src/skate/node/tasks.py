@@ -108,6 +108,6 @@ class Tasks:
             )
 
     def _on_released(self, worker: Worker, message: Released) -> None:
-        self._node.scheduler.release(worker.process)
+        self._node.scheduler.release(worker.process, time.monotonic())
         worker.retiring |= message.leaving
         self._node.pool.put_back(worker)

@@ -1,16 +1,19 @@
-"""A worker that has become an actor: it builds the instance and serves its callers' lines."""
+"""A worker that has become an actor: it builds the instance and serves its callers' lines.
+
+Each concurrency group has lines of its own, and whichever thread reads a call also runs it.
+"""
 
 import os
 import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Final, NoReturn
 
 from skate import system
 from skate.exceptions import AsyncioActorExit
 from skate.runtime import current
 from skate.runtime.executor import Route, place_arguments
+from skate.runtime.polling import Poller
 from skate.runtime.task_errors import format_traceback
 from skate.wire.connection import adopt_socket
 from skate.wire.messages import Attach, BecomeActor, Cancel, Constructed, Deliver, Leaving, Retire
@@ -25,6 +28,12 @@ _TURN: Final = 32
 # How long an actor that is told to exit waits for calls that are still running beside each other.
 DRAIN_SECONDS: Final = 5.0
 
+Accept = Callable[[Route, Spec], None]
+
+
+def new_buffer() -> memoryview:
+    return memoryview(bytearray(PACKET_LIMIT))
+
 
 class ActorHost:
     """Runs one call at a time, on the main thread."""
@@ -34,23 +43,19 @@ class ActorHost:
         self.executor = executor = worker.executor
         self.spec = executor.actor = order.spec
         self.instance: Any = None
+        # What waits for each group's lines. The worker's own waits for its orders too.
+        self.pollers = {"": worker.poller}
         executor.restarts = order.restarts
         executor.stop_call = self.stop_call
         worker.label = self.spec.class_name
         self._routes: dict[int, Route] = {}
         self._mark_of_line: dict[int, int] = {}
         self._marks = worker.slot.cast("Q")
-        self._buffer = memoryview(bytearray(PACKET_LIMIT))
         self._pid = os.getpid()
 
     def run(self) -> NoReturn:
         self.construct()
-        self.serve_forever()
-
-    def serve_forever(self) -> NoReturn:
-        wait = self.worker.poller.wait_eagerly
-        while True:
-            self.serve(wait())
+        self.serve_forever(self.worker.poller, self.run_call)
 
     def construct(self) -> None:
         core, spec = self.worker.core, self.spec
@@ -69,14 +74,24 @@ class ActorHost:
         core.link.post(Constructed())
         self._follow_orders()
 
-    def serve(self, events: list[tuple[int, int]]) -> None:
-        buffer, executor = self._buffer, self.executor
+    def serve_forever(self, poller: Poller, accept: Accept) -> NoReturn:
+        buffer = new_buffer()
+        try:
+            while True:
+                self.serve(poller, poller.wait_eagerly(), buffer, accept)
+        except BaseException as error:
+            self.worker.exit_for(error)
+
+    def serve(
+        self, poller: Poller, events: list[tuple[int, int]], buffer: memoryview, accept: Accept
+    ) -> None:
         for fd, _ in events:
             route = self._routes.get(fd)
-            if route is None:
-                if not self.worker.orders.read():
-                    self.worker.exit(1)
-                self._follow_orders()
+            if route is None or route.poller is not poller:
+                if fd == self.worker.orders.fd:
+                    if not self.worker.orders.read():
+                        self.worker.exit(1)
+                    self._follow_orders()
                 continue
             for _ in range(_TURN):
                 try:
@@ -86,13 +101,14 @@ class ActorHost:
                 except ConnectionResetError:
                     continue
                 if not size:
-                    self.worker.poller.unregister(fd)
-                    del self._routes[fd], self._mark_of_line[route.line]
+                    if self._routes.pop(fd, None):
+                        poller.unregister(fd)
+                        del self._mark_of_line[route.line]
                     break
-                if not executor.exiting:
-                    self.accept(route, decode_spec(buffer[:size]))
+                if not self.executor.exiting:
+                    accept(route, decode_spec(buffer[:size]))
 
-    def accept(self, route: Route, spec: Spec) -> None:
+    def run_call(self, route: Route, spec: Spec) -> None:
         self.mark_started(route, spec)
         outcome = self.executor.run(route, spec, self.method)
         if os.getpid() != self._pid:
@@ -117,6 +133,7 @@ class ActorHost:
             self.worker.core.link.post(Deliver(message.line, reply, []))
 
     def retire(self, patient: bool) -> None:
+        self.executor.exiting = True
         instance, self.instance = self.instance, None
         try:
             getattr(instance, "__ray_shutdown__", lambda: None)()
@@ -136,58 +153,56 @@ class ActorHost:
         orders = self.worker.orders
         while orders.received:
             match orders.received.popleft():
-                case Attach(line, mark, cancelled):
-                    fd = orders.fds.popleft()
-                    self._routes[fd] = Route(adopt_socket(fd), line, mark)
+                case Attach(line, group, mark, cancelled):
+                    fd, poller = orders.fds.popleft(), self.pollers[group]
+                    self._routes[fd] = Route(adopt_socket(fd), line, poller, mark)
                     self._mark_of_line[line] = mark
                     self.executor.cancelled.update(cancelled)
-                    self.worker.poller.register(fd, system.READABLE)
+                    poller.register(fd, system.READABLE)
                 case Retire(patient):
                     self.retire(patient)
 
 
 class _ThreadGroup:
-    """Up to `limit` threads, started as calls need them."""
+    """Up to `limit` threads. A new one starts whenever the last idle one takes a call."""
 
-    def __init__(self, host: "ThreadedHost", limit: int) -> None:
-        self.unfinished: set[int] = set()
+    def __init__(self, host: "ThreadedHost", poller: Poller, limit: int) -> None:
+        self.running: set[int] = set()
         self._host = host
+        self._poller = poller
         self._limit = limit
         self._threads = 0
-        self._calls: SimpleQueue[tuple[Route, Spec]] = SimpleQueue()
 
-    def submit(self, route: Route, spec: Spec) -> None:
-        self.unfinished.add(spec.ticket)
-        self._calls.put((route, spec))
-        if self._threads < self._limit and self._threads < len(self.unfinished):
+    def add_thread(self) -> None:
+        if self._threads < self._limit:
             self._threads += 1
-            threading.Thread(target=self._run, daemon=True).start()
+            work = (self._poller, self._run_call)
+            threading.Thread(target=self._host.serve_forever, args=work, daemon=True).start()
 
-    def _run(self) -> None:
-        try:
-            while True:
-                route, spec = self._calls.get()
-                ActorHost.accept(self._host, route, spec)
-                self.unfinished.discard(spec.ticket)
-                del route, spec
-        except BaseException as error:
-            self._host.worker.exit_for(error)
+    def _run_call(self, route: Route, spec: Spec) -> None:
+        self.running.add(spec.ticket)
+        if len(self.running) >= self._threads:
+            self.add_thread()
+        self._host.run_call(route, spec)
+        self.running.remove(spec.ticket)
 
 
 class ThreadedHost(ActorHost):
-    """Runs calls on a pool of threads for each concurrency group."""
+    """Runs calls on threads, and leaves the main one to follow orders."""
 
-    def __init__(self, worker: "Worker", order: BecomeActor) -> None:
-        super().__init__(worker, order)
+    def run(self) -> NoReturn:
         limits = self.spec.concurrency
-        self._groups = {name: _ThreadGroup(self, limit) for name, limit in limits.items()}
-
-    def accept(self, route: Route, spec: Spec) -> None:
-        self._groups[spec.options.group if spec.options else ""].submit(route, spec)
+        self.pollers = {name: Poller() for name in limits}
+        self._groups = [_ThreadGroup(self, self.pollers[name], limits[name]) for name in limits]
+        self.construct()
+        for group in self._groups:
+            group.add_thread()
+        self.serve_forever(self.worker.poller, self.run_call)
 
     def retire(self, patient: bool) -> None:
+        self.executor.exiting = True
         give_up = time.monotonic() + DRAIN_SECONDS
-        while any(g.unfinished for g in self._groups.values()) and time.monotonic() < give_up:
+        while any(g.running for g in self._groups) and time.monotonic() < give_up:
             time.sleep(0.005)
         super().retire(patient)
 

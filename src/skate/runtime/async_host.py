@@ -8,8 +8,9 @@ from collections import deque
 from inspect import isasyncgen, iscoroutine
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost
+from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost, new_buffer
 from skate.runtime.executor import Outcome, Outflow, Route
+from skate.runtime.polling import Poller
 from skate.wire.messages import BecomeActor, Cancel
 from skate.wire.packets import STREAMING, Spec
 
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 
 
 class _LoopGroup:
-    def __init__(self, host: "AsyncHost", limit: int) -> None:
+    def __init__(self, host: "AsyncHost", poller: Poller, limit: int) -> None:
         self.loop = asyncio.new_event_loop()
+        self._poller = poller
         self.running: dict[int, asyncio.Task[None]] = {}
         self._host = host
         self._limit = limit
@@ -27,6 +29,10 @@ class _LoopGroup:
 
     def run(self) -> NoReturn:
         asyncio.set_event_loop(self.loop)
+        host, poller, buffer = self._host, self._poller, new_buffer()
+        self.loop.add_reader(
+            poller.fileno(), lambda: host.serve(poller, poller.wait(0), buffer, self.submit)
+        )
         try:
             while True:
                 self.loop.run_forever()
@@ -59,7 +65,9 @@ class AsyncHost(ActorHost):
     def __init__(self, worker: "Worker", order: BecomeActor) -> None:
         super().__init__(worker, order)
         limits = self.spec.concurrency
-        self._groups = {name: _LoopGroup(self, limit) for name, limit in limits.items()}
+        if len(limits) > 1:
+            self.pollers = {name: Poller() for name in limits}
+        self._groups = {name: _LoopGroup(self, self.pollers[name], limits[name]) for name in limits}
         self._main = self._groups[""]
 
     def run(self) -> NoReturn:
@@ -68,20 +76,11 @@ class AsyncHost(ActorHost):
         # Inside a task, so that the constructor can use all of asyncio.
         loop.run_until_complete(self._construct())
         if len(self._groups) == 1:
-            poller = self.worker.poller
-            loop.add_reader(poller.fileno(), lambda: self.serve(poller.wait(0)))
             self._main.run()
-        # No group's loop reads the lines, so that one which is blocked holds up no other.
+        # No group's loop reads the orders, so that one which is blocked holds up no other.
         for group in self._groups.values():
             threading.Thread(target=group.run, daemon=True).start()
-        self.serve_forever()
-
-    def accept(self, route: Route, spec: Spec) -> None:
-        if len(self._groups) == 1:
-            self._main.submit(route, spec)
-        else:
-            group = self._groups[spec.options.group if spec.options else ""]
-            group.loop.call_soon_threadsafe(group.submit, route, spec)
+        self.serve_forever(self.worker.poller, self.run_call)
 
     async def outcome(self, route: Route, spec: Spec) -> Outcome | None:
         executor = self.executor
@@ -107,6 +106,7 @@ class AsyncHost(ActorHost):
             group.loop.call_soon_threadsafe(group.cancel, message.ticket)
 
     def retire(self, patient: bool) -> None:
+        self.executor.exiting = True
         give_up = time.monotonic() + DRAIN_SECONDS
         self._main.loop.call_soon_threadsafe(self._retire_after_calls, patient, give_up)
 

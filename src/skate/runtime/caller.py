@@ -46,7 +46,7 @@ class Caller:
         # The lines that have a socket now, by id.
         self.open_lines: dict[int, Line] = {}
         self.task_lines: dict[Shape, TaskLine] = {}
-        self.actor_lines: dict[int, ActorLine] = {}
+        self.actor_lines: dict[tuple[int, str], ActorLine] = {}
         # Calls whose reference arguments are not all ready.
         self._waiting: dict[int, Call] = {}
         self._released: deque[Call] = deque()
@@ -61,11 +61,11 @@ class Caller:
                 self.task_lines[shape] = TaskLine(self, shape)
             return self.task_lines[shape]
 
-    def actor_line(self, actor: int, ordered: bool) -> ActorLine:
+    def actor_line(self, actor: int, group: str, ordered: bool) -> ActorLine:
         with self.core.lock:
-            if actor not in self.actor_lines:
-                self.actor_lines[actor] = ActorLine(self, actor, ordered)
-            return self.actor_lines[actor]
+            if (actor, group) not in self.actor_lines:
+                self.actor_lines[actor, group] = ActorLine(self, actor, group, ordered)
+            return self.actor_lines[actor, group]
 
     def close_spare_task_lines(self) -> None:
         idle = [line for line in self.task_lines.values() if line.id and not line.outstanding()]

@@ -237,5 +237,7 @@ class Core:
             self._chores.popleft()()
         while self.unseen_errors:
             self.printer.send(functools.partial(report_unseen, self.unseen_errors.popleft()))
+        if self.values.recent_pins:
+            self.values.expire_pins()
         if self.refs.has_news:
             self.link.post()

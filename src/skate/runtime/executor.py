@@ -15,6 +15,7 @@ from skate.exceptions import AsyncioActorExit, TaskCancelledError
 from skate.runtime import current, interrupts
 from skate.runtime.core import Core
 from skate.runtime.object_ref import new_ref, resolve
+from skate.runtime.polling import Poller
 from skate.runtime.references import Ref
 from skate.runtime.streams import DynamicObjectRefGenerator
 from skate.runtime.task_errors import pack_task_error
@@ -46,9 +47,10 @@ Outcome = tuple[Reply, Sequence[Ref]]
 class Route:
     """A worker's end of a line."""
 
-    __slots__ = ("line", "mark", "sock")
+    __slots__ = ("line", "mark", "poller", "sock")
 
-    def __init__(self, sock: socket.socket, line: int, mark: int = 0) -> None:
+    def __init__(self, sock: socket.socket, line: int, poller: Poller, mark: int = 0) -> None:
+        self.poller = poller
         self.sock = sock
         self.line = line
         self.mark = mark

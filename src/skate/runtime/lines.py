@@ -206,19 +206,19 @@ class Line:
 
 
 class ActorLine(Line):
-    def __init__(self, caller: "Caller", actor: int, ordered: bool) -> None:
+    def __init__(self, caller: "Caller", actor: int, group: str, ordered: bool) -> None:
         super().__init__(caller)
         self.ordered = ordered
-        self._actor = actor
+        self._address = (actor, group)
 
     def on_news(self, message: AttemptLost | Covered | LineBroken) -> None:
         super().on_news(message)
         if self.error:
-            self.caller.actor_lines.pop(self._actor, None)
+            self.caller.actor_lines.pop(self._address, None)
 
     def _announce(self, far_end: socket.socket) -> None:
         with far_end:
-            self._core.link.post(OpenActorLine(self.id, self._actor), fds=[far_end.fileno()])
+            self._core.link.post(OpenActorLine(self.id, *self._address), fds=[far_end.fileno()])
 
 
 class TaskLine(Line):

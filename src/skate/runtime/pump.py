@@ -185,15 +185,16 @@ class Pump:
                     self.leader = None
                 elif self.leader is None:
                     self._handle(self.poller.wait(0), True)
+                self.housekeep()
                 busy, self.active = self.active, False
                 if self.leader is not None:
                     self._parked = not busy
                 elif self.urgent or not busy:
                     self.leader = me
                     self._leader_asleep = True
-                self.housekeep()
                 leading, parked = self.leader is me, self._parked
             if leading:
-                events = self.poller.wait()
+                # Urgency does not cancel the tick that activity is owed.
+                events = self.poller.wait(_NAP_SECONDS if busy or self.active else None)
             else:
                 self._alarm.acquire(timeout=-1 if parked else _NAP_SECONDS)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # How many bytes of ready values may travel with the references inside one value.
 _CARRY_LIMIT: Final = 32 * 1024
+# The blocks that were read last stay pinned this long, in case the next call reads them again.
+_LINGER_SECONDS: Final = 0.005
 
 Views = Sequence[bytes | memoryview]
 
@@ -49,6 +52,8 @@ class Values:
         self._core = core
         self._arena_fd = arena_fd
         self._arena: Arena | None = None
+        self.recent_pins: dict[int, tuple[int | str, PinnedBlock]] = {}
+        self._recent_until = 0.0
 
     def pack(self, value: object) -> tuple[Payload, Sequence[Ref]]:
         """Capture a value. The references returned must be kept for as long as the payload is."""
@@ -143,6 +148,7 @@ class Values:
 
     def _store(self, parts: Parts) -> Ref:
         core, arena = self._core, self._mapped()
+        self.recent_pins = {}
         block = core.refs.hold_new(core.next_id())
         pin = PinnedBlock(core.refs, block._id)
         placed = core.link.ask(Placed, Allocate, block._id, arena.size_of(parts))
@@ -162,13 +168,33 @@ class Values:
                 stored.append((len(views), payload))
             views.append((payload.data, *payload.buffers))
         if stored:
-            core, arena = self._core, self._mapped()
-            blocks = [payload.block for _, payload in stored]
-            pins = [PinnedBlock(core.refs, block) for block in blocks]
-            places = core.link.ask(Placed, Pin, blocks).places
-            for (index, payload), place, pin in zip(stored, places, pins, strict=True):
-                views[index] = arena.read(_usable(place), payload.sizes, pin)
+            arena = self._mapped()
+            pinned = self._pin([payload.block for _, payload in stored])
+            for index, payload in stored:
+                place, pin = pinned[payload.block]
+                views[index] = arena.read(place, payload.sizes, pin)
         return views
+
+    def _pin(self, blocks: list[int]) -> dict[int, tuple[int | str, PinnedBlock]]:
+        """Pin blocks, with no request to the node for those that the last read pinned too."""
+        core, recent = self._core, self.recent_pins
+        pinned = {block: recent[block] for block in blocks if block in recent}
+        if missing := list(dict.fromkeys(block for block in blocks if block not in pinned)):
+            self.recent_pins = recent = {}
+            pins = [PinnedBlock(core.refs, block) for block in missing]
+            places = map(_usable, core.link.ask(Placed, Pin, missing).places)
+            pinned.update(zip(missing, zip(places, pins, strict=True), strict=True))
+            self._recent_until = time.monotonic() + _LINGER_SECONDS
+            self.recent_pins = pinned
+            core.pump.nudge()
+        return pinned
+
+    def expire_pins(self) -> None:
+        if time.monotonic() < self._recent_until:
+            # Keeps the background thread's ticks coming.
+            self._core.pump.active = True
+        else:
+            self.recent_pins = {}
 
 
 def unreadable(error: Exception) -> RaySystemError:

@@ -55,9 +55,9 @@ class Worker:
         while True:
             match self.orders.next_message():
                 case Grant() as grant:
-                    self._serve_lease(
-                        grant, Route(adopt_socket(self.orders.fds.popleft()), grant.line)
-                    )
+                    sock = adopt_socket(self.orders.fds.popleft())
+                    self._serve_lease(grant, Route(sock, grant.line, self.poller))
+                    del sock
                 case BecomeActor() as order:
                     self._assume(order.spec.shape.resources, order.devices)
                     host_actor(self, order)

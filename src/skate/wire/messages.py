@@ -212,6 +212,7 @@ class OpenActorLine(Message):
 
     line: int
     actor: int
+    group: str
 
 
 class CloseLine(Message):
@@ -320,6 +321,7 @@ class Attach(Message):
     """Serve this line, which comes along, and note the calls started in the cell `mark`."""
 
     line: int
+    group: str
     mark: int
     cancelled: list[int]
 

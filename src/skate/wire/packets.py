@@ -68,7 +68,6 @@ class CallOptions(_Compact):
     # Empty for no retry on exceptions, or else the pickled tuple of classes to retry on.
     retry_on: bytes = b""
     backpressure: int = -1
-    group: str = ""
     max_calls: int = 0
 
 
