@@ -29,11 +29,12 @@ def find_token(create: bool = False) -> bytes:
         if create and not named and not os.path.exists(path):
             _generate(path)
         with open(path, "rb") as file:
-            return _clean(file.read(), source)
+            content = file.read()
     except OSError as error:
         raise AuthenticationError(
             f"Found no cluster token in {source} ({error.strerror}). {_REMEDY}"
         ) from None
+    return _clean(content, source)
 
 
 def _clean(content: bytes, source: str) -> bytes:
