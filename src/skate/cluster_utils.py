@@ -1,0 +1,319 @@
+"""A cluster of real processes on one machine, for tests and fault drills.
+
+Every process ends with the one that made the `Cluster`, and all files are in one folder that goes
+then too, however that process dies.
+"""
+
+import atexit
+import contextlib
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Final
+
+from skate import system
+from skate.api import discovery, session
+from skate.api.node_settings import describe_node, spill_dir_of
+from skate.runtime import current, launch
+from skate.wire.messages import ConfigureControl, ConfigureNode, Security
+from skate.wire.records import NodeInfo
+from skate.wire.tcp import parse_address
+
+__all__ = ["Cluster", "Node", "cluster_not_supported"]
+
+cluster_not_supported: Final = False
+
+# Arguments for parts of Ray that skate does without contain one of these.
+_IGNORED: Final = ("port", "dashboard", "redis", "plasma", "monitor", "redirect", "reconstruction")
+
+_running: set["Cluster"] = set()
+
+
+class _Process:
+    """A child that starts in the background, so that several can start at once."""
+
+    def __init__(self, start: Callable[[], launch.Daemon]) -> None:
+        self._watch: int | None = None
+        self._outcome: launch.Daemon | Exception
+        self._starter = threading.Thread(target=self._start, args=(start,), daemon=True)
+        self._starter.start()
+
+    def _start(self, start: Callable[[], launch.Daemon]) -> None:
+        try:
+            self._outcome = start()
+            self._watch = system.watch_exit(self._outcome.pid)
+        except Exception as error:
+            self._outcome = error
+
+    def ready(self) -> launch.Daemon:
+        self._starter.join()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    def is_alive(self) -> bool:
+        self._starter.join()
+        return self._watch is not None and not system.await_exit(self._watch, 0)
+
+
+def _end(processes: list[_Process], graceful: bool) -> None:
+    for process in processes:
+        process._starter.join()
+    started = {p._watch: p for p in processes if p._watch is not None}
+    discovery.end_processes(list(started), discovery.GRACE_SECONDS if graceful else 0)
+    for watch, process in started.items():
+        process._watch = None
+        os.close(watch)
+        _reap(process.ready().pid)
+
+
+def _reap(pid: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)
+
+
+class Node:
+    """What `Cluster.add_node` returns."""
+
+    def __init__(self, settings: ConfigureNode) -> None:
+        self._info = settings.node
+        self._process = _Process(lambda: launch.start_node(settings))
+        self.node_id = self.unique_id = self._info.id
+        self.node_ip_address = self._info.ip
+        self.address = self.gcs_address = settings.address
+        self.head = self._info.is_head
+
+    @property
+    def pid(self) -> int:
+        return self._process.ready().pid
+
+    def kill_raylet(self, check_alive: bool = True) -> None:
+        """Kill the node as a crash would: the `Cluster` still expects it."""
+        _end([self._process], graceful=False)
+
+    def remaining_processes_alive(self) -> bool:
+        return self._process.is_alive()
+
+    any_processes_alive = remaining_processes_alive
+
+    def __repr__(self) -> str:
+        return f"Node({self.node_id})"
+
+
+class Cluster:
+    """Starts and stops nodes. The first one is the head, and comes with the control process.
+
+    `storage` is an SQLite path or a Redis URL for control's state, and `node_timeout` is how many
+    seconds of silence make a node dead. `tls` matters only for addresses other than loopback.
+    """
+
+    def __init__(
+        self,
+        initialize_head: bool = False,
+        connect: bool = False,
+        head_node_args: Mapping[str, Any] | None = None,
+        shutdown_at_exit: bool = True,
+        enable_token_auth: bool = True,
+        *,
+        storage: str | os.PathLike[str] | None = None,
+        node_timeout: float | None = None,
+        tls: bool = True,
+    ) -> None:
+        if connect and not initialize_head:
+            raise RuntimeError("connect=True needs a head to connect to; pass initialize_head=True")
+        if node_timeout is not None and not node_timeout > 0:
+            raise ValueError(f"node_timeout is {node_timeout}; use more than 0 seconds")
+        self.head_node: Node | None = None
+        self.worker_nodes: set[Node] = set()
+        self.connected = False
+        self.webui_url: str | None = None
+        self._storage = os.fspath(storage or "")
+        self._settings = ConfigureControl("", 0, "", parent_pid=os.getpid(), security=Security(tls))
+        self._settings.node_timeout = node_timeout or self._settings.node_timeout
+        self._control: _Process | None = None
+        self._folder = ""
+        if initialize_head:
+            self.add_node(**head_node_args or {})
+        if connect:
+            self.connect()
+
+    @property
+    def address(self) -> str | None:
+        return self.head_node.address if self.head_node else None
+
+    gcs_address = address
+
+    @property
+    def control_pid(self) -> int | None:
+        """None while control is down."""
+        return self._control.ready().pid if self._control and self._control.is_alive() else None
+
+    def connect(self, namespace: str | None = None) -> None:
+        session.init(self._head().address, namespace=namespace, ignore_reinit_error=True)
+        self.connected = True
+
+    def add_node(self, wait: bool = True, **node_args: Any) -> Node:
+        """Start a node, by default with 1 CPU. With `wait=False`, several can start at once."""
+        if not self._folder:
+            self._make_folder(node_args.get("temp_dir"))
+        try:
+            info = self._describe(**{k: v for k, v in node_args.items() if v is not None})
+            if info.is_head:
+                self._settings.host = info.ip
+                self._settings.port = node_args.get("gcs_server_port") or self._settings.port
+            address = self._start_control() if info.is_head else self._head().address
+            node = Node(ConfigureNode(info, address, os.getpid(), self._settings.security))
+            if wait or info.is_head:
+                node._process.ready()
+        except BaseException:
+            if not self.list_all_nodes():
+                self.shutdown()
+            elif not self.head_node:
+                self.kill_control()
+            raise
+        if info.is_head:
+            self.head_node = node
+            discovery.own_clusters.append(address)
+        else:
+            self.worker_nodes.add(node)
+        return node
+
+    def remove_node(self, node: Node, allow_graceful: bool = True) -> None:
+        """Stop a node, or kill it. The head takes control with it."""
+        if node not in self.list_all_nodes():
+            raise ValueError(f"{node} is not in this cluster")
+        if _is_attached_to(node):
+            raise ValueError(
+                "This driver is connected to that node. Remove another, or call shutdown() first"
+            )
+        self._remove([node], allow_graceful)
+
+    def wait_for_nodes(self, timeout: float = 30) -> None:
+        """Wait until the living nodes are as many as were added and not removed."""
+        deadline = time.monotonic() + timeout
+        nodes = self.list_all_nodes()
+        for node in nodes:
+            node._process.ready()
+        while True:
+            load = launch.read_load(self._head().address)
+            living = sum(not node.info.death for node in load.nodes)
+            if living == len(nodes):
+                return
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"After {timeout} s, {living} nodes live and not {len(nodes)}")
+            time.sleep(0.005)
+
+    def list_all_nodes(self) -> list[Node]:
+        return [node for node in (self.head_node, *self.worker_nodes) if node]
+
+    def remaining_processes_alive(self) -> bool:
+        return all(node.remaining_processes_alive() for node in self.list_all_nodes())
+
+    def kill_control(self) -> None:
+        """Kill control, as `kill -9` does. The nodes go on, and wait for `restart_control`."""
+        _end([self._control] if self._control else [], graceful=False)
+
+    def restart_control(self) -> None:
+        """Start control again from its stored state, after killing it if it runs."""
+        self._head()
+        self.kill_control()
+        self._start_control()
+
+    def shutdown(self) -> None:
+        """End every process and remove every file. A driver on this cluster is shut down first."""
+        if self not in _running:
+            return
+        if any(map(_is_attached_to, self.list_all_nodes())):
+            session.shutdown()
+        self._remove(self.list_all_nodes(), graceful=True, with_control=True)
+        _running.remove(self)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        system.kill_family(self._janitor)
+        os.close(self._janitor_pipe)
+        _reap(self._janitor)
+        self._folder, self._settings.port, self.connected = "", 0, False
+
+    def _head(self) -> Node:
+        if not self.head_node:
+            raise RuntimeError("The cluster has no head; call add_node() first")
+        return self.head_node
+
+    def _make_folder(self, temp_dir: str | None) -> None:
+        folder = os.path.join(discovery.temp_root(temp_dir), f"skate-cluster-{os.urandom(8).hex()}")
+        os.makedirs(folder, 0o700)
+        self._janitor, self._janitor_pipe = system.remove_on_close(folder)
+        self._folder = folder
+        self._settings.storage = self._storage or os.path.join(folder, "control.db")
+        _running.add(self)
+
+    def _describe(
+        self,
+        num_cpus: int = 1,
+        num_gpus: int = 0,
+        resources: Mapping[str, float] | None = None,
+        labels: Mapping[str, str] | None = None,
+        object_store_memory: float = 150 * 2**20,
+        memory: float | None = None,
+        node_ip_address: str = "",
+        node_name: str = "",
+        temp_dir: str | None = None,
+        object_spilling_directory: str | None = None,
+        _system_config: Mapping[str, Any] | None = None,
+        **others: Any,
+    ) -> NodeInfo:
+        if unknown := [name for name in others if not any(word in name for word in _IGNORED)]:
+            raise TypeError(f"add_node does not know the argument {', '.join(unknown)}")
+        return describe_node(
+            num_cpus=num_cpus,
+            num_gpus=num_gpus,
+            resources=resources,
+            labels=labels,
+            object_store_memory=object_store_memory,
+            memory=memory,
+            ip=node_ip_address or self._settings.host or "127.0.0.1",
+            temp_dir=temp_dir,
+            spill_dir=object_spilling_directory or spill_dir_of(_system_config) or self._folder,
+            name=node_name,
+            is_head=self.head_node is None,
+        )
+
+    def _start_control(self) -> str:
+        self._control = _Process(lambda: launch.start_control(self._settings))
+        address = self._control.ready().address
+        # A restart must be where the nodes look for it.
+        self._settings.port = parse_address(address)[1]
+        return address
+
+    def _remove(self, nodes: list[Node], graceful: bool, with_control: bool = False) -> None:
+        processes = [node._process for node in nodes]
+        if self.head_node and self.head_node in nodes:
+            discovery.own_clusters.remove(self.head_node.address)
+            self.head_node, with_control = None, True
+        if self._control and with_control:
+            # First, so that it does not answer the nodes' ends by restarting their actors.
+            processes.insert(0, self._control)
+        _end(processes, graceful)
+        self.worker_nodes.difference_update(nodes)
+        for node in nodes:
+            shutil.rmtree(node._info.spill_dir, ignore_errors=True)
+
+
+def _is_attached_to(node: Node) -> bool:
+    return current.core is not None and current.core.node.id == node.node_id
+
+
+@atexit.register
+def _shut_all_down() -> None:
+    for cluster in list(_running):
+        cluster.shutdown()
+
+
+def _disown_all() -> None:
+    """A forked child must neither end its parent's clusters nor keep their folders in being."""
+    while _running:
+        os.close(_running.pop()._janitor_pipe)
+
+
+os.register_at_fork(after_in_child=_disown_all)
