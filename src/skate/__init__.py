@@ -39,6 +39,7 @@ _HOME_OF = {name: module for module, names in _NAMES_IN.items() for name in name
 _SUBMODULES = (
     "actor",
     "cloudpickle",
+    "cluster_utils",
     "exceptions",
     "job_config",
     "remote_function",
@@ -51,6 +52,7 @@ _SUBMODULES = (
 if TYPE_CHECKING:
     from skate import actor as actor
     from skate import cloudpickle as cloudpickle
+    from skate import cluster_utils as cluster_utils
     from skate import exceptions as exceptions
     from skate import job_config as job_config
     from skate import remote_function as remote_function

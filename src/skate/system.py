@@ -8,6 +8,7 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 import termios
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ RECEIVE_NOW = int(socket.MSG_DONTWAIT)
 
 _MADV_POPULATE_READ = 22
 _PACKET_BUFFER = 512 * 1024
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _NO_BYTES = bytes(4)
 
 
@@ -40,6 +42,20 @@ def packet_pair() -> tuple[socket.socket, socket.socket]:
 
 def has_unread(fd: int) -> bool:
     return fcntl.ioctl(fd, termios.FIONREAD, _NO_BYTES) != _NO_BYTES
+
+
+def wait_readable(fd: int, timeout: float) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(timeout * 1000))
+
+
+def peek(sock: socket.socket, size: int) -> bytes:
+    """Return the start of the next packet, if there is one, and leave it there."""
+    try:
+        return sock.recv(size, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return b""
 
 
 class Doorbell:
@@ -65,6 +81,24 @@ def shared_memory(name: str, size: int) -> int:
     fd = os.memfd_create(name)
     os.ftruncate(fd, size)
     return fd
+
+
+def next_number(fd: int) -> int:
+    """Count up atomically among all who share a descriptor, by moving its file position."""
+    return os.lseek(fd, 1, os.SEEK_CUR)
+
+
+def local_address(node_id: str) -> str:
+    """Name a node's socket for drivers. It is no file, so a crash leaves nothing behind."""
+    return f"\0skate-{node_id}"
+
+
+def peer_process(sock: socket.socket) -> int:
+    """Return the pid at the other end of a local socket, which must be this user's."""
+    pid, uid, _ = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if uid != os.geteuid():
+        raise PermissionError(f"the other end belongs to another user (uid {uid})")
+    return int(pid)
 
 
 def map_pages_now(mapping: mmap.mmap, offset: int, size: int) -> None:
@@ -106,7 +140,9 @@ def describe_exit(code: int | None) -> str:
     return f"was killed by {name} (signal {-code})"
 
 
-def spawn_python(module: str, env: Mapping[str, str], flags: Sequence[str] = ()) -> tuple[int, int]:
+def spawn_python(
+    module: str, env: Mapping[str, str], flags: Sequence[str] = (), log_path: str | None = None
+) -> tuple[int, int]:
     """Run `module.main(socket)` in a new interpreter and session; return its pid and the far end.
 
     The new session keeps a terminal's Ctrl-C away from it.
@@ -128,6 +164,7 @@ def spawn_python(module: str, env: Mapping[str, str], flags: Sequence[str] = ())
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), channel),
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                *([(os.POSIX_SPAWN_OPEN, 2, log_path, _APPEND, 0o600)] if log_path else []),
             ],
             setsid=True,
             setsigmask=(),
@@ -152,3 +189,48 @@ def cpu_count() -> int:
 
 def memory_size() -> int:
     return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
+def birth_of(pid: int) -> str:
+    """Return what tells a process from any other with its pid; empty if it has ended."""
+    try:
+        with (
+            open(f"/proc/{pid}/stat", "rb") as stat,
+            open("/proc/sys/kernel/random/boot_id") as boot,
+        ):
+            fields = stat.read().rpartition(b")")[2].split()
+            return "" if fields[0] in b"ZX" else f"{boot.read().strip()}/{int(fields[19])}"
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return ""
+
+
+def await_exit(watch: int, timeout: float | None) -> bool:
+    """Say whether the process behind a descriptor from `watch_exit` ends in time."""
+    poller = select.poll()
+    poller.register(watch, select.POLLIN)
+    return bool(poller.poll(None if timeout is None else min(max(timeout, 0), 1e6) * 1000))
+
+
+def signal_watched(watch: int, number: int) -> None:
+    """Signal the process behind a descriptor from `watch_exit`, and never an heir to its pid."""
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(watch, number)
+
+
+def remove_on_close(folder: str) -> tuple[int, int]:
+    """Start a process that removes a folder once a descriptor closes, as it does at any death.
+
+    Return the pid and that descriptor. It is a shell, which starts in a millisecond.
+    """
+    theirs, ours = os.pipe()
+    try:
+        command = ["sh", "-c", 'read line; command -p rm -rf "$0"', folder]
+        actions = [(os.POSIX_SPAWN_DUP2, theirs, 0)]
+        return os.posix_spawn("/bin/sh", command, {}, file_actions=actions, setsid=True), ours
+    finally:
+        os.close(theirs)
+
+
+def lock_file(fd: int) -> None:
+    """Wait for the only lock on a file or folder. It lasts until the descriptor closes."""
+    fcntl.flock(fd, fcntl.LOCK_EX)

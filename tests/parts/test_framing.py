@@ -11,7 +11,7 @@ from skate import system
 from skate.wire.connection import Connection, InboxWriter, read_inbox
 from skate.wire.framing import FrameDecoder, frame
 from skate.wire.messages import Drop, Output, Share
-from skate.wire.packets import COUNTER_BITS, Packed, Spec, encode, ticket_of
+from skate.wire.packets import COUNTER_BITS, PROCESS_BITS, Packed, Spec, encode, ticket_of
 
 MESSAGES = [
     Drop([]),
@@ -68,7 +68,7 @@ def test_inbox_keeps_each_senders_long_messages_apart():
     shared.close()
 
 
-@pytest.mark.parametrize("ticket", [(1 << COUNTER_BITS) + 1, (1 << 63) - 1])
+@pytest.mark.parametrize("ticket", [1 << (COUNTER_BITS + PROCESS_BITS), (1 << 63) - 1])
 def test_ticket_can_be_read_from_the_start_of_a_spec(ticket):
     for spec in (Spec(ticket, 1, b""), Spec(ticket, "method", b"x", None, (b"y",), 2, 3)):
         assert ticket_of(encode(spec)[:10]) == ticket

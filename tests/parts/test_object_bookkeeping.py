@@ -34,7 +34,7 @@ def test_ranges_never_overlap_and_merge_again(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_exactly_the_reachable_objects_live(seed):
     rng, freed = random.Random(seed), []
-    directory = Directory(freed.append)
+    directory = Directory(lambda id, _: freed.append(id))
     holds, children = {holder: Counter() for holder in range(4)}, {}
     for id in range(1, 400):
         holder, living = rng.randrange(4), sorted(directory.entries)
@@ -62,13 +62,13 @@ def test_exactly_the_reachable_objects_live(seed):
 
 
 def test_only_an_unfinished_object_fails_with_its_maker():
-    directory, seen = Directory(lambda _: None), {}
+    directory, seen = Directory(lambda *_: None), {}
     finished, unfinished = (7 << COUNTER_BITS) + 1, (7 << COUNTER_BITS) + 2
     directory.share(7, [(finished, b"value"), (unfinished, None)])
     directory.hold(8, [finished, unfinished])
     for id in (finished, unfinished):
         directory.when_ready(id, seen.__setitem__)
-    directory.forget(7, "was killed")
+    directory.forget(7, {7}, "was killed")
     assert seen[finished] == b"value"
     assert "was killed" in seen[unfinished].error
 

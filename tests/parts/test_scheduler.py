@@ -8,7 +8,7 @@ import pytest
 
 from skate.node.ledger import Ledger
 from skate.node.scheduler import STARVED_SECONDS, Claim, Scheduler
-from skate.wire.messages import RESOURCE_PARTS, Shape
+from skate.wire.records import RESOURCE_PARTS, Shape
 
 
 def shape(**amounts):
@@ -48,6 +48,9 @@ class FakeNode:
 
     def recall(self, lease, deadline):
         self.recalls[lease.worker] = deadline
+
+    def spill(self, claim, promised):
+        pass
 
     def covered(self, claim):
         self.told_covered.append((claim.id, claim.wanted))
@@ -118,7 +121,7 @@ def test_workers_start_for_the_backlog_up_to_the_cpus():
 def test_fractions_share_a_device_and_never_straddle_two():
     ledger = Ledger(dict(shape(GPU=2).resources))
     amounts = [0.5, 0.25, 0.6, 0.5, 0.25]
-    assert [ledger.acquire(shape(GPU=n)) for n in amounts] == [(0,), (0,), (1,), None, (0,)]
+    assert [ledger.acquire(shape(GPU=n).resources) for n in amounts] == [(0,), (0,), (1,), None, (0,)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -141,5 +144,5 @@ def test_nothing_is_overdrawn_and_nothing_that_fits_waits(seed):
         assert held["CPU"] <= 4 * RESOURCE_PARTS and held["GPU"] <= 2 * RESOURCE_PARTS
         for claim in claims:
             assert (
-                len(claim.leases) >= claim.wanted or scheduler.ledger.acquire(claim.shape) is None
+                len(claim.leases) >= claim.wanted or scheduler.ledger.acquire(*claim.options) is None
             )

@@ -13,11 +13,15 @@ from skate.api.actor_handle import ActorHandle, Interface, Method, live_token
 from skate.api.published import Published
 from skate.api.signatures import Signature
 from skate.exceptions import ActorAlreadyExistsError
+from skate.runtime import current
 from skate.runtime.actor_host import BUILT_IN_METHODS
 from skate.runtime.core import Core
+from skate.runtime.journal import shown_arguments
 from skate.runtime.object_ref import new_ref
-from skate.wire.messages import ActorFound, ActorSpec, Answer, CreateActor, FindActor, KillActor
+from skate.wire.control_messages import ActorFound, CreateActor, FindActor, KillActor
+from skate.wire.messages import Answer
 from skate.wire.packets import NOTHING
+from skate.wire.records import ActorSpec
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -92,9 +96,12 @@ class ActorClass(Generic[T]):
         # An actor holds a CPU only if it names some resource other than memory.
         sized = any(options.get(key) for key in ("num_gpus", "resources", "accelerator_type"))
         lifetime = options.get("lifetime")
+        detached = lifetime == "detached" if lifetime else core.job.detach_actors
+        creator = current.executor.actor if current.executor else None
         spec = ActorSpec(
             id=token._id,
-            job=core.job.id,
+            job=core.job,
+            owner=core.process,
             class_name=class_name,
             class_key=code._id,
             args=payload,
@@ -103,7 +110,10 @@ class ActorClass(Generic[T]):
             interface=interface,
             name=name or "",
             namespace=namespace,
-            detached=lifetime == "detached" if lifetime else core.job.detach_actors,
+            detached=detached,
+            outlives_job=detached or bool(creator and creator.outlives_job),
+            shown_args=shown_arguments(payload, args, kwargs),
+            parent=core.caller.count_child(),
             max_restarts=int(opts.given(options, "max_restarts", 0)),
             is_async=self._description.is_async,
             concurrency=self._concurrency(),

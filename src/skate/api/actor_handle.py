@@ -12,6 +12,8 @@ from skate.runtime.calls import Callee
 from skate.runtime.core import Core
 from skate.runtime.references import Ref
 from skate.wire.ids import ActorID
+from skate.wire.packets import encode
+from skate.wire.records import TaskKind
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -69,6 +71,8 @@ class ActorMethod(RemoteCallable[..., Any]):
         if group not in interface.concurrency_groups:
             raise ValueError(f"{interface.class_name} has no concurrency group {group!r}")
         line = core.caller.actor_line(live_token(self._token, core), group, interface.ordered)
+        name = options.get("name") or self._name
+        kind = TaskKind(core.job.id, core.process, "ACTOR_TASK", self._name, name, self._token._id)
         return Callee(
             line,
             self._method_name,
@@ -77,6 +81,7 @@ class ActorMethod(RemoteCallable[..., Any]):
             num_returns,
             int(opts.given(options, "max_task_retries", interface.max_task_retries)),
             self._token,
+            encode(kind),
             interface.max_pending_calls,
         )
 

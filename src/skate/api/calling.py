@@ -13,14 +13,14 @@ P = ParamSpec("P")
 # What `.remote()` returns.
 R_co = TypeVar("R_co", covariant=True)
 
-_OF_THIS_PROCESS = ("_core", "_callee", "remote")
+_OF_THIS_PROCESS = ("_scope", "_callee", "remote")
 
 
 class RemoteCallable(Generic[P, R_co]):
     _name: str
     _signature: Signature
-    # Worked out on the first call in each runtime.
-    _core: Core | None = None
+    # Worked out on the first call in each scope.
+    _scope: object = None
     _callee: Callee
 
     def _prepare(self, core: Core) -> Callee:
@@ -49,12 +49,11 @@ class RemoteCallable(Generic[P, R_co]):
             """Start the call, and return a reference to its result at once."""
             if kwargs or len(args) not in self._signature.counts:
                 self._signature.check(self._name, args, kwargs)
-            core = self._core
-            if core is None or core is not current.core:
-                core = session.core()
-                self._callee = self._prepare(core)
-                self._core = core
-            return core.caller.submit(self._callee, args, kwargs)
+            if self._scope is not current.scope:
+                self._callee = self._prepare(session.core())
+                self._scope = current.scope
+            callee = self._callee
+            return callee.line.caller.submit(callee, args, kwargs)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{self._name} is remote; call it as {self._name}.remote(...)")

@@ -1,41 +1,59 @@
-"""What the cluster has: nodes, resources and named actors."""
+"""What the cluster has, and what it is asked for."""
 
 from collections import Counter
 from typing import Any
 
 from skate.api import session
+from skate.api.placement_groups import describe_group
 from skate.runtime import current
-from skate.wire.messages import ActorNames, ListActors, ListNodes, Nodes
+from skate.wire.control_messages import ActorNames, GetLoad, ListActors, Load
+from skate.wire.records import Shape
 from skate.wire.shapes import as_floats
 
 
 def nodes() -> list[dict[str, Any]]:
     return [
         {
-            "NodeID": node.id,
-            "Alive": node.alive,
-            "alive": node.alive,
-            "NodeManagerAddress": node.ip,
-            "NodeManagerHostname": node.hostname,
-            "NodeName": node.ip,
-            "Resources": as_floats(node.resources.items()),
-            "Labels": node.labels,
+            "NodeID": node.info.id,
+            "Alive": not node.info.death,
+            "alive": not node.info.death,
+            "DeathReasonMessage": node.info.death,
+            "NodeManagerAddress": node.info.ip,
+            "NodeManagerHostname": node.info.hostname,
+            "NodeManagerPort": node.info.port,
+            "NodeName": node.info.name or node.info.ip,
+            "Resources": as_floats(node.total.items()),
+            "Labels": node.info.labels,
         }
-        for node in _ask().nodes
+        for node in _load().nodes
     ]
 
 
 def cluster_resources() -> dict[str, float]:
-    total: Counter[str] = Counter()
-    for node in _ask().nodes:
-        if node.alive:
-            total.update(node.resources)
-    return as_floats(total.items())
+    return _sum([node.total for node in _load().nodes])
 
 
 def available_resources() -> dict[str, float]:
-    """Return what no task or actor holds right now. A resource with none free is left out."""
-    return as_floats(_ask().available.items())
+    """Return what nothing holds right now. A resource with none free is left out."""
+    return _sum([node.free for node in _load().nodes])
+
+
+def cluster_load() -> dict[str, Any]:
+    """Return, as of one moment, every living node's resources and all that waits for some."""
+    load = _load()
+    return {
+        "nodes": {
+            node.info.id: {
+                "total": as_floats(node.total.items()),
+                "free": as_floats(node.free.items()),
+            }
+            for node in load.nodes
+            if not node.info.death
+        },
+        "waiting": [_demand(*item) for item in load.waiting],
+        "infeasible": [_demand(*item) for item in load.infeasible],
+        "pending_placement_groups": [describe_group(group, {}) for group in load.pending_groups],
+    }
 
 
 def list_named_actors(all_namespaces: bool = False) -> list[Any]:
@@ -50,5 +68,23 @@ def get_node_ip_address() -> str:
     return current.core.node.ip if current.core else "127.0.0.1"
 
 
-def _ask() -> Nodes:
-    return session.core().link.ask(Nodes, ListNodes)
+def _load() -> Load:
+    core = session.core()
+    core.journal.flush()
+    return core.link.ask(Load, GetLoad)
+
+
+def _sum(amounts: list[dict[str, int]]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for of_one_node in amounts:
+        total.update(of_one_node)
+    return as_floats(total.items())
+
+
+def _demand(shape: Shape, count: int) -> dict[str, Any]:
+    return {
+        "resources": as_floats(shape.resources),
+        "label_selectors": [dict(selector) for selector in shape.selectors],
+        "placement_group_id": shape.group or None,
+        "count": count,
+    }

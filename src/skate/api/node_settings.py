@@ -10,7 +10,7 @@ import msgspec
 from skate import system
 from skate.api import options as opts
 from skate.wire.ids import NodeID
-from skate.wire.messages import NodeInfo
+from skate.wire.records import NodeInfo
 from skate.wire.shapes import NODE_ID_LABEL
 
 _STORE_SHARE: Final = 0.3
@@ -29,6 +29,8 @@ def describe_node(
     ip: str | None = None,
     temp_dir: str | None = None,
     spill_dir: str | None = None,
+    name: str | None = None,
+    is_head: bool = True,
 ) -> NodeInfo:
     labels = {**(labels or {}), **_from_environment("RAY_OVERRIDE_LABELS", str)}
     overridden = _from_environment("RAY_OVERRIDE_RESOURCES", float)
@@ -48,15 +50,14 @@ def describe_node(
     store_size -= store_size % system.PAGE_SIZE
     if memory is not None:
         opts.check_amount("_memory", memory)
-    node_id, ip = NodeID.from_random().hex(), ip or "127.0.0.1"
+    node_id = NodeID.from_random().hex()
     devices = _devices(_whole("num_gpus", gpus or 0))
     amounts = {
         "CPU": system.cpu_count() if cpus is None else _whole("num_cpus", cpus),
         "GPU": len(devices),
         "memory": system.memory_size() - store_size if memory is None else int(memory),
         "object_store_memory": store_size,
-        f"node:{ip}": 1,
-        "node:__internal_head__": 1,
+        "node:__internal_head__": int(is_head),
         **resources,
     }
     temp_dir = os.path.abspath(
@@ -64,7 +65,9 @@ def describe_node(
     )
     return NodeInfo(
         id=node_id,
-        ip=ip,
+        ip=ip or "",
+        name=name or "",
+        is_head=is_head,
         hostname=socket.gethostname(),
         resources=opts.in_parts(amounts),
         labels={**labels, NODE_ID_LABEL: node_id},

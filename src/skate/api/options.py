@@ -10,9 +10,10 @@ import cloudpickle
 
 from skate.api import strategies
 from skate.api.environments import env_vars_of
-from skate.wire.messages import RESOURCE_PARTS, Pairs, Shape
+from skate.runtime import current
 from skate.wire.packets import DYNAMIC, STREAMING, CallOptions
-from skate.wire.shapes import NODE_ID_LABEL
+from skate.wire.records import RESOURCE_PARTS, Amounts, Pairs, Shape
+from skate.wire.shapes import NODE_ID_LABEL, as_floats, fits
 
 Options = Mapping[str, Any]
 
@@ -53,7 +54,7 @@ def check_amount(name: str, value: Any) -> None:
         raise ValueError(f"{name} is {value}, which is too large")
 
 
-def _check_gpus(name: str, value: float) -> None:
+def check_gpus(name: str, value: float) -> None:
     check_amount(name, value)
     if value > 1 and value != int(value):
         raise ValueError(f"{name} is {value}; more than one GPU must be a whole number")
@@ -79,7 +80,7 @@ def check_labels(name: str, labels: Mapping[str, str], pattern: str = _LABEL_VAL
             )
 
 
-def _check_selector(name: str, selector: Mapping[str, str]) -> None:
+def check_selector(name: str, selector: Mapping[str, str]) -> None:
     check_labels(name, selector, _LABEL_CONDITION)
 
 
@@ -87,7 +88,7 @@ def _check_fallbacks(name: str, fallbacks: list[Any]) -> None:
     for fallback in fallbacks:
         if not isinstance(fallback, dict) or list(fallback) != ["label_selector"]:
             raise ValueError(f"{name} holds {fallback!r}; use {{'label_selector': ...}}")
-        _check_selector(name, fallback["label_selector"])
+        check_selector(name, fallback["label_selector"])
 
 
 def _check_num_returns(name: str, value: int | str) -> None:
@@ -109,8 +110,8 @@ def _check_strategy(name: str, value: Any) -> None:
 
 
 def _check_group(name: str, value: Any) -> None:
-    if value is not None and value != "default":
-        raise NotImplementedError(f"{name} names a placement group, which skate does not support")
+    if value is not None and value != "default" and not hasattr(value, "bundle_specs"):
+        raise TypeError(f"{name} needs a PlacementGroup, not {type(value).__name__}")
 
 
 def _check_groups(name: str, groups: Mapping[str, int]) -> None:
@@ -126,14 +127,14 @@ _LIMIT = _Option(int, _at_least(-1, "0 or more, or -1 for no limit"))
 
 _SHARED = {
     "num_cpus": _AMOUNT,
-    "num_gpus": _Option(object, _check_gpus),
+    "num_gpus": _Option(object, check_gpus),
     "memory": _AMOUNT,
     "resources": _Option(dict, check_resources),
     "accelerator_type": _Option(str),
     "name": _Option(str),
     "runtime_env": _Option(dict, lambda _, value: env_vars_of(value)),
     "scheduling_strategy": _Option(strategies.SchedulingStrategyT, _check_strategy),  # type: ignore[arg-type]
-    "label_selector": _Option(dict, _check_selector),
+    "label_selector": _Option(dict, check_selector),
     "fallback_strategy": _Option(list, _check_fallbacks),
     "placement_group": _Option(object, _check_group),
     "placement_group_bundle_index": _Option(int),
@@ -209,13 +210,49 @@ def shape_of(options: Options, default_cpus: int, inherited_env: Mapping[str, st
         amounts[f"accelerator_type:{accelerator}"] = 0.001
     env_vars = {**inherited_env, **env_vars_of(options.get("runtime_env"))}
     strategy = options.get("scheduling_strategy")
+    resources = tuple(sorted(in_parts(amounts).items()))
+    group, bundle, capture = _group(options, resources)
     return Shape(
-        tuple(sorted(in_parts(amounts).items())),
+        resources,
         tuple(sorted(env_vars.items())),
         _selectors(options),
         must_exist=isinstance(strategy, strategies.NodeAffinitySchedulingStrategy)
         and not strategy.soft,
+        spread=strategy == "SPREAD",
+        group=group,
+        bundle=bundle,
+        capture=capture,
     )
+
+
+def _group(options: Options, resources: Amounts) -> tuple[str, int, bool]:
+    """Return the placement group to run in, the bundle, and whether children follow."""
+    strategy = options.get("scheduling_strategy")
+    if strategy is None:
+        strategy = strategies.PlacementGroupSchedulingStrategy(
+            options.get("placement_group", "default"),
+            given(options, "placement_group_bundle_index", -1),
+            options.get("placement_group_capture_child_tasks"),
+        )
+    if not isinstance(strategy, strategies.PlacementGroupSchedulingStrategy):
+        return "", -1, False
+    group, index = strategy.placement_group, strategy.placement_group_bundle_index
+    inherited = current.executor.shape if current.executor else Shape()
+    capture = strategy.placement_group_capture_child_tasks
+    capture = inherited.capture if capture is None else capture
+    if group == "default" and inherited.capture:
+        from skate.api.placement_groups import get_current_placement_group
+
+        group = get_current_placement_group()
+    if group is None or group == "default" or group.is_empty:
+        return "", -1, False
+    bundles = group.bundle_specs
+    if not -1 <= index < len(bundles):
+        raise ValueError(f"The bundle index is {index}; use -1, or 0 to {len(bundles) - 1}")
+    candidates = bundles if index < 0 else [bundles[index]]
+    if not any(fits(resources, in_parts(bundle)) for bundle in candidates):
+        raise ValueError(f"{as_floats(resources)} does not fit in any bundle of {candidates}")
+    return group.id.hex(), int(index), bool(capture)
 
 
 def _selectors(options: Options) -> tuple[Pairs, ...]:

@@ -12,6 +12,8 @@ from skate.api.published import Published
 from skate.api.signatures import Signature
 from skate.runtime.calls import Callee
 from skate.runtime.core import Core
+from skate.wire.packets import encode
+from skate.wire.records import TaskKind
 
 _DEFAULT_MAX_RETRIES = 3
 
@@ -62,7 +64,7 @@ class RemoteFunction(RemoteCallable[P, R_co]):
         if "max_calls" in options:
             raise ValueError("max_calls can be set only in @remote, not in .options()")
         variant: RemoteFunction[P, Any] = object.__new__(type(self))
-        vars(variant).update(vars(self), _core=None)
+        vars(variant).update(vars(self), _scope=None)
         vars(variant).pop("remote", None)
         variant._options = self._options | opts.checked(opts.TASK, options, "a task")
         return variant
@@ -73,9 +75,23 @@ class RemoteFunction(RemoteCallable[P, R_co]):
         max_retries = options.get("max_retries")
         if max_retries is None:
             max_retries = os.environ.get("RAY_TASK_MAX_RETRIES", _DEFAULT_MAX_RETRIES)
-        line = core.caller.task_line(opts.shape_of(options, 1, core.env_vars))
+        shape = opts.shape_of(options, 1, core.env_vars)
+        line = core.caller.task_line(shape)
+        name = options.get("name") or self._name
+        kind = TaskKind(
+            core.job.id, core.process, "NORMAL_TASK", self._name, name, 0, shape.resources
+        )
         code = self._published.ref(core)
-        return Callee(line, code._id, self._name, call_options, num_returns, int(max_retries), code)
+        return Callee(
+            line,
+            code._id,
+            self._name,
+            call_options,
+            num_returns,
+            int(max_retries),
+            code,
+            encode(kind),
+        )
 
     def __repr__(self) -> str:
         return f"<remote function {self._name}>"

@@ -6,9 +6,9 @@ from skate.api import session
 from skate.api.actor_handle import ActorHandle
 from skate.api.environments import RuntimeEnv
 from skate.runtime import current
-from skate.wire.ids import ActorID, JobID, NodeID, TaskID, WorkerID
-from skate.wire.messages import ActorSpec
+from skate.wire.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
 from skate.wire.packets import Spec
+from skate.wire.records import ActorSpec
 from skate.wire.shapes import as_floats
 
 
@@ -47,7 +47,7 @@ class RuntimeContext:
 
     @property
     def gcs_address(self) -> str:
-        return session.core().address
+        return session.core().address or "local"
 
     @property
     def runtime_env(self) -> RuntimeEnv:
@@ -100,12 +100,21 @@ class RuntimeContext:
         return actor.name if (actor := _actor()) else None
 
     def get_placement_group_id(self) -> str | None:
-        return None
+        return (current.executor.shape.group or None) if current.executor else None
+
+    @property
+    def current_placement_group_id(self) -> PlacementGroupID:
+        group = self.get_placement_group_id()
+        return PlacementGroupID.from_hex(group) if group else PlacementGroupID.nil()
+
+    @property
+    def should_capture_child_tasks_in_placement_group(self) -> bool:
+        return bool(current.executor and current.executor.shape.capture)
 
     def get_assigned_resources(self) -> dict[str, float]:
         if current.executor is None:
             raise RuntimeError("Resources are assigned to tasks and actors, not to a driver")
-        return as_floats(current.executor.resources.items())
+        return as_floats(current.executor.shape.resources)
 
     def get_accelerator_ids(self) -> dict[str, list[str]]:
         devices = current.executor.devices if current.executor else ()

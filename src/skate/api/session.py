@@ -10,7 +10,8 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from skate import version
+from skate import alias, version
+from skate.api import discovery
 from skate.api.environments import env_vars_of
 from skate.api.job_config import JobConfig
 from skate.api.node_settings import describe_node, spill_dir_of
@@ -18,7 +19,7 @@ from skate.exceptions import RaySystemError
 from skate.runtime import current
 from skate.runtime.core import Core
 from skate.runtime.driver import Driver
-from skate.wire.messages import Job
+from skate.wire.records import Job, NodeInfo
 
 if TYPE_CHECKING:
     from skate.api.logging_config import LoggingConfig
@@ -52,8 +53,8 @@ class RayContext(Mapping[str, Any]):
         if not core.closed:
             os.makedirs(core.node.spill_dir, 0o700, exist_ok=True)
         return {
-            "address": core.address,
-            "gcs_address": core.address,
+            "address": core.address or "local",
+            "gcs_address": core.address or "local",
             "node_id": core.node.id,
             "node_ip_address": core.node.ip,
             "session_dir": core.node.spill_dir,
@@ -79,7 +80,7 @@ class RayContext(Mapping[str, Any]):
         return len(self.address_info)
 
     def __repr__(self) -> str:
-        return f"RayContext(address={self._core.address!r}, skate_version={version.__version__!r})"
+        return f"RayContext(address={self._core.address or 'local'!r}, skate_version={version.__version__!r})"
 
 
 def init(
@@ -111,7 +112,7 @@ def init(
     _node_ip_address: str | None = None,
     **others: Any,
 ) -> RayContext:
-    """Start a runtime on this machine. The first use of the API does so by itself."""
+    """Join a cluster, or start a runtime on this machine. The first use of the API calls this."""
     global _driver
     if unknown := sorted(set(others) - _IGNORED):
         raise RuntimeError(f"init does not know the argument {', '.join(unknown)}")
@@ -122,27 +123,30 @@ def init(
             if ignore_reinit_error:
                 return RayContext(current.core)
             raise RuntimeError("init was called twice; pass ignore_reinit_error=True to allow it")
-        address = address or os.environ.get("RAY_ADDRESS") or "local"
-        if address != "local":
-            raise ConnectionError(f"No cluster is running at the address {address!r}")
-        node = describe_node(
-            num_cpus=num_cpus,
-            num_gpus=num_gpus,
-            resources=resources,
-            labels=labels,
-            object_store_memory=object_store_memory,
-            memory=_memory,
-            ip=_node_ip_address,
-            temp_dir=_temp_dir,
-            spill_dir=object_spilling_directory
-            or _object_spilling_directory
-            or spill_dir_of(_system_config),
-        )
         job = _describe_job(namespace, runtime_env, job_config or JobConfig(), log_to_driver)
         if logging_config:
             logging_config._apply()
             job.logging_setup = pickle.dumps(logging_config._apply)
-        _driver = Driver(job, node)
+        spill_dir = object_spilling_directory or _object_spilling_directory
+        of_node: dict[str, Any] = {
+            "num_cpus": num_cpus,
+            "num_gpus": num_gpus,
+            "resources": resources,
+            "labels": labels,
+            "object_store_memory": object_store_memory,
+            "memory": _memory,
+            "spill_dir": spill_dir or spill_dir_of(_system_config),
+        }
+        describe = functools.partial(describe_node, ip=_node_ip_address, temp_dir=_temp_dir)
+        if cluster := _cluster_at(address, _temp_dir):
+            if given := [name for name, value in of_node.items() if value not in (None, {})]:
+                raise ValueError(
+                    f"init is joining the cluster at {cluster}, so it cannot take {given[0]}; "
+                    'pass address="local" for a runtime of its own'
+                )
+            _driver = Driver.join(job, cluster, lambda: _bare(describe(is_head=False)))
+        else:
+            _driver = Driver.start_alone(job, describe(**of_node))
         return RayContext(_driver.core)
 
 
@@ -170,6 +174,30 @@ def core() -> Core:
     return current.core
 
 
+def _cluster_at(address: str | None, temp_dir: str | None) -> str | None:
+    """Return the address to join, or None to start a runtime."""
+    if address in (None, "auto"):
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address not in (None, "auto"):
+        if not isinstance(address, str):
+            raise TypeError(f"address must be a string, not {type(address).__name__}")
+        # Skate has no client protocol of Ray's kind, and needs none: any machine can join.
+        if address.startswith("ray://"):
+            raise ValueError(
+                f"skate does not speak ray://; use the head's HOST:PORT, not {address}"
+            )
+        return None if address == "local" else discovery.resolve(address)
+    found = discovery.find_cluster(temp_dir)
+    if address == "auto" and not found:
+        raise ConnectionError("No cluster is running here; start one with `skate start --head`")
+    return found
+
+
+def _bare(node: NodeInfo) -> NodeInfo:
+    node.resources, node.serves_one_driver = {}, True
+    return node
+
+
 def _describe_job(
     namespace: str | None,
     runtime_env: Mapping[str, Any] | None,
@@ -190,6 +218,7 @@ def _describe_job(
         cwd=os.getcwd(),
         env_vars=env_vars_of(config.runtime_env) | env_vars_of(runtime_env),
         log_to_driver=bool(log_to_driver),
+        as_ray=alias.is_installed(),
         detach_actors=config.default_actor_lifetime == "detached",
     )
 

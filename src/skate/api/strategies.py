@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from skate.wire.ids import NodeID
-from skate.wire.messages import Pairs
+from skate.wire.records import Pairs
 
 
 @dataclasses.dataclass

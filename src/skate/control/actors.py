@@ -1,157 +1,373 @@
 """The table of actors: their names, where they run, and whether one that has died restarts."""
 
-from collections import OrderedDict
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING, Final, TypeVar
 
-from skate.exceptions import (
-    ActorDiedError,
-    ActorUnavailableError,
-    ActorUnschedulableError,
-    RayError,
-)
-from skate.wire import messages as m
+import msgspec
+
+from skate.control.books import Books
+from skate.exceptions import ActorDiedError, ActorUnavailableError
+from skate.wire import control_messages as c
 from skate.wire.ids import ActorID
-from skate.wire.packets import Packed, failure, maker_of
-from skate.wire.shapes import explain_infeasible, is_feasible
+from skate.wire.messages import Answer
+from skate.wire.packets import Packed, failure, home_of, node_of
+from skate.wire.records import FAILED, FINISHED, QUEUED, RUNNING, ActorSpec, Amounts, Shape
+from skate.wire.shapes import fits
 
 if TYPE_CHECKING:
     from skate.control.control import Control
 
+K = TypeVar("K")
+
 _EPITAPHS_KEPT: Final = 10_000
+# An actor that has waited this long for its node's tasks may move to a node that has room.
+_PATIENCE_SECONDS: Final = 0.3
+
+
+class Life(msgspec.Struct):
+    """The part of an actor's record that changes."""
+
+    id: int
+    ready: bool = False
+    restarts: int = 0
+    incarnation: int = 0
+    node: int = 0
+    bundle: int = -1
+    held: Amounts = ()
+    started: bool = False
+    constructed: bool = False
+    error: Packed | None = None
 
 
 class Actor:
-    __slots__ = ("node", "restarts", "spec", "watchers")
+    __slots__ = ("life", "spec", "watchers")
 
-    def __init__(self, spec: m.ActorSpec, creator: str) -> None:
+    def __init__(self, spec: ActorSpec, life: Life) -> None:
         self.spec = spec
-        self.restarts = 0
-        self.node: str | None = None
-        # The nodes to tell when it goes down.
-        self.watchers = {creator}
+        self.life = life
+        self.watchers: set[int] = set()
 
 
 class ActorTable:
     def __init__(self, control: "Control") -> None:
         self.living: dict[int, Actor] = {}
+        self.names: dict[tuple[str, str], Actor] = {}
         self._control = control
-        self._send = control.send
-        self._names: dict[tuple[str, str], Actor] = {}
+        self._members = control.members
+        self._by_owner: defaultdict[int, set[int]] = defaultdict(set)
+        self._by_group: defaultdict[str, set[int]] = defaultdict(set)
+        self._waiting: defaultdict[Shape, OrderedDict[int, Actor]] = defaultdict(OrderedDict)
+        self._told_infeasible: set[tuple[int, Shape]] = set()
+        # When each actor that has a node, and has not started there, was sent to it.
+        self._placed_at: dict[int, float] = {}
         # Why the most recent dead died.
         self._epitaphs: OrderedDict[int, Packed] = OrderedDict()
         control.handlers |= {
-            m.CreateActor: self._on_create,
-            m.FindActor: self._on_find,
-            m.ListActors: lambda node, r: self._send(node, m.ActorNames(r.request, [*self._names])),
-            m.KillActor: self._on_kill,
-            m.WatchActor: self._on_watch,
-            m.ActorExited: self._on_exit,
-            m.ActorUnreferenced: self._on_unreferenced,
-            m.OwnerDied: self._on_owner_died,
-            m.JobEnded: self._on_job_ended,
+            c.CreateActor: self._on_create,
+            c.ActorReady: self._on_ready,
+            c.FindActor: self._on_find,
+            c.ListActors: lambda node, r: control.send(
+                node, c.ActorNames(r.request, [*self.names])
+            ),
+            c.KillActor: self._on_kill,
+            c.WatchActor: self._on_watch,
+            c.ActorStarted: self._on_started,
+            c.ActorExited: self._on_exited,
+            c.ActorUnreferenced: self._on_unreferenced,
         }
+        self._restore()
 
-    def _on_create(self, node: str, message: m.CreateActor) -> None:
-        spec = message.spec
-        actor = self.living[spec.id] = Actor(spec, node)
-        holder = self._names.setdefault((spec.namespace, spec.name), actor) if spec.name else actor
-        if holder is actor:
-            self._place(actor)
-        else:
-            self._end(actor, "was never created: its name was taken")
+    def waiting_counts(self) -> dict[Shape, int]:
+        return {shape: len(actors) for shape, actors in self._waiting.items()}
+
+    def outlive(self, job: int) -> bool:
+        """Say whether any actor of a job that has ended is still there."""
+        return any(actor.spec.job.id == job for actor in self.living.values())
+
+    def place_waiting(self) -> None:
+        for shape in list(self._waiting):
+            while (actors := self._waiting.get(shape)) and self._place(next(iter(actors.values()))):
+                pass
+
+    def tick(self) -> None:
+        now, no_room = self._control.now, set()
+        for id, placed_at in self._placed_at.items():
+            actor = self.living[id]
+            shape, life = actor.spec.shape, actor.life
+            books = self._members.books[life.node]
+            blocked = any(books.free(name) < 0 for name, _ in life.held)
+            if blocked and now - placed_at > _PATIENCE_SECONDS and shape not in no_room:
+                self._placed_at[id] = now
+                choice = self._choose(actor)
+                if choice and choice[0].room_for(choice[2]):
+                    self._control.send(life.node, c.StopActor(id, only_if_waiting=True))
+                no_room.add(shape)
+
+    def node_died(self, node: int, reason: str) -> None:
+        for actor in list(self.living.values()):
+            spec = actor.spec
+            if node_of(spec.owner) == node and not spec.detached:
+                self._end(actor, f"ended with its creator, which {reason}", graceful=True)
+            elif node_of(spec.owner) == node and not actor.life.ready:
+                self._end(actor, f"never got its arguments from its creator, which {reason}")
+        for id in sorted(self._members.books[node].actors):
+            life = self.living[id].life
+            exited = c.ActorExited(id, life.incarnation, reason, True, False, not life.started)
+            self._on_exited(node, exited)
+
+    def owner_died(self, process: int) -> None:
+        self._end_all(self._by_owner.get(process, ()), "ended with the process that created it")
+
+    def job_ended(self, job: int) -> None:
+        specs = [actor.spec for actor in self.living.values()]
+        doomed = [spec.id for spec in specs if spec.job.id == job and not spec.outlives_job]
+        self._end_all(doomed, "ended with its job")
+        self._told_infeasible = {told for told in self._told_infeasible if told[0] != job}
+
+    def group_removed(self, group: str) -> None:
+        for id in sorted(self._by_group.get(group, ())):
+            if actor := self.living.get(id):
+                self._end(actor, "was killed, since its placement group was removed")
+
+    def reconcile(self, node: int, hosted: dict[int, int]) -> None:
+        for id, incarnation in hosted.items():
+            actor = self.living.get(id)
+            if not actor or (actor.life.node, actor.life.incarnation) != (node, incarnation):
+                self._control.send(node, c.StopActor(id))
+        for id in sorted(self._members.books[node].actors):
+            if hosted.get(id) != self.living[id].life.incarnation:
+                self._start(self.living[id])
+
+    def _restore(self) -> None:
+        specs = {spec.id: spec for spec in self._control.restore("actor", ActorSpec)}
+        for life in self._control.restore("life", Life):
+            actor = self._add(specs[life.id], life)
+            if life.node:
+                self._occupy(actor)
+            elif life.ready:
+                self._wait(actor)
+
+    def _add(self, spec: ActorSpec, life: Life) -> Actor:
+        actor = self.living[spec.id] = Actor(spec, life)
         if spec.name:
-            self._send(node, m.ActorFound(message.request, holder.spec.id, holder.spec.interface))
+            self.names.setdefault((spec.namespace, spec.name), actor)
+        if not spec.detached:
+            self._by_owner[spec.owner].add(spec.id)
+        if spec.shape.group:
+            self._by_group[spec.shape.group].add(spec.id)
+        return actor
 
-    def _on_find(self, node: str, message: m.FindActor) -> None:
-        actor = self._names.get((message.namespace, message.name))
+    def _on_create(self, node: int, message: c.CreateActor) -> None:
+        control, spec = self._control, message.spec
+        if spec.id not in self.living and spec.id not in self._epitaphs:
+            actor = self._add(spec, Life(spec.id))
+            actor.watchers.add(node)
+            control.save(f"actor/{spec.id}", spec)
+            self._save(actor)
+            control.tasks.actor_created(spec)
+            if spec.name and self.names[spec.namespace, spec.name] is not actor:
+                self._end(actor, "was never created: its name was taken")
+            elif spec.job.id not in control.jobs.running and not spec.outlives_job:
+                self._end(actor, "ended with its job")
+            elif not spec.dependencies:
+                self._on_ready(node, c.ActorReady(spec.id))
+        if spec.name:
+            holder = self.names.get((spec.namespace, spec.name))
+            found = holder.spec if holder else spec
+            control.send(node, c.ActorFound(message.request, found.id, found.interface))
+
+    def _on_ready(self, _: int, message: c.ActorReady) -> None:
+        if (actor := self.living.get(message.actor)) and not actor.life.ready:
+            actor.life.ready = True
+            self._save(actor)
+            self._wait(actor)
+
+    def _on_find(self, node: int, message: c.FindActor) -> None:
+        actor = self.names.get((message.namespace, message.name))
         found = (actor.spec.id, actor.spec.interface) if actor else (0, b"")
-        self._send(node, m.ActorFound(message.request, *found))
+        self._control.send(node, c.ActorFound(message.request, *found))
 
-    def _on_kill(self, node: str, message: m.KillActor) -> None:
+    def _on_kill(self, node: int, message: c.KillActor) -> None:
         if actor := self.living.get(message.actor):
             if message.no_restart or not self._may_restart(actor):
                 self._end(actor, "was killed by `kill`")
-            elif actor.node:
-                self._send(actor.node, m.StopActor(actor.spec.id, graceful=False))
-        self._send(node, m.Answer(message.request))
+            elif actor.life.node:
+                self._control.send(actor.life.node, c.StopActor(actor.spec.id))
+        self._control.send(node, Answer(message.request))
 
-    def _on_watch(self, node: str, message: m.WatchActor) -> None:
+    def _on_watch(self, node: int, message: c.WatchActor) -> None:
         if actor := self.living.get(message.actor):
             actor.watchers.add(node)
+            self._control.send(node, self._state(actor))
         else:
-            error = self._epitaphs.get(message.actor) or failure(
-                ActorDiedError(error_msg="The actor has been dead for some time.")
-            )
-            self._send(node, m.ActorDown(message.actor, error, restarting=False))
+            unknown = failure(ActorDiedError(error_msg="The actor has been dead for some time."))
+            error = self._epitaphs.get(message.actor, unknown)
+            self._control.send(node, c.ActorState(message.actor, 0, 0, error, dead=True))
 
-    def _on_exit(self, _: str, message: m.ActorExited) -> None:
-        actor = self.living.get(message.actor)
-        if actor is None or actor.restarts != message.restarts:
+    def _current(self, node: int, id: int, incarnation: int) -> Actor | None:
+        """Return the actor, unless the news is of an incarnation that is over."""
+        actor = self.living.get(id)
+        is_current = actor and (actor.life.node, actor.life.incarnation) == (node, incarnation)
+        return actor if is_current else None
+
+    def _on_started(self, node: int, message: c.ActorStarted) -> None:
+        if actor := self._current(node, message.actor, message.incarnation):
+            actor.life.started = True
+            actor.life.constructed |= message.constructed
+            self._placed_at.pop(message.actor, None)
+            self._changed(actor, FINISHED if actor.life.constructed else RUNNING)
+
+    def _on_exited(self, node: int, message: c.ActorExited) -> None:
+        if (actor := self._current(node, message.actor, message.incarnation)) is None:
             return
-        actor.node = None
-        if not message.may_restart or not self._may_restart(actor):
+        self._vacate(actor)
+        life, spec = actor.life, actor.spec
+        if not message.may_restart or not (message.never_started or self._may_restart(actor)):
             self._end(actor, message.reason, init_failed=message.init_failed)
             return
-        text = f"The actor {actor.spec.class_name} {message.reason}. It is being restarted."
-        self._announce(actor, failure(ActorUnavailableError(self._hex(actor), text)), True)
-        actor.restarts += 1
-        self._place(actor)
+        life.restarts += not message.never_started
+        life.incarnation += 1
+        text = f"The actor {spec.class_name} {message.reason}. It is being restarted."
+        life.error = failure(ActorUnavailableError(self._hex(actor), text))
+        self._changed(actor, QUEUED)
+        self._wait(actor)
 
-    def _on_unreferenced(self, _: str, message: m.ActorUnreferenced) -> None:
-        if actor := self.living.get(message.actor):
-            self._end(actor, "ended, since no handle to it was left", graceful=True)
+    def _on_unreferenced(self, _: int, message: c.ActorUnreferenced) -> None:
+        self._end_all([message.actor], "ended, since no handle to it was left")
 
-    def _on_owner_died(self, _: str, message: m.OwnerDied) -> None:
-        reason = "ended with the process that created it"
-        self._end_all(lambda spec: maker_of(spec.id) == message.process, reason)
-
-    def _on_job_ended(self, _: str, message: m.JobEnded) -> None:
-        self._end_all(lambda spec: spec.job == message.job, "ended with its job")
-
-    def _end_all(self, doomed: Callable[[m.ActorSpec], bool], reason: str) -> None:
-        for actor in list(self.living.values()):
-            if not actor.spec.detached and doomed(actor.spec):
+    def _end_all(self, ids: Iterable[int], reason: str) -> None:
+        for id in sorted(ids):
+            if actor := self.living.get(id):
                 self._end(actor, reason, graceful=True)
 
     @staticmethod
     def _may_restart(actor: Actor) -> bool:
-        return actor.spec.max_restarts < 0 or actor.restarts < actor.spec.max_restarts
+        return actor.spec.max_restarts < 0 or actor.life.restarts < actor.spec.max_restarts
 
-    def _place(self, actor: Actor) -> None:
-        spec, nodes = actor.spec, self._control.nodes.values()
-        if node := next((node for node in nodes if is_feasible(spec.shape, node)), None):
-            actor.node = node.id
-            self._send(node.id, m.StartActor(spec, actor.restarts))
-            return
-        text = explain_infeasible(f"the actor {spec.class_name}", spec.shape, nodes)
-        if spec.shape.must_exist:
-            self._bury(actor, ActorUnschedulableError(text))
-        else:
-            for watcher in actor.watchers:
-                self._send(watcher, m.Notice(spec.job, f"{text} It will wait."))
+    def _wait(self, actor: Actor) -> None:
+        self._waiting[actor.spec.shape][actor.spec.id] = actor
+        self._members.room_changed = True
+
+    def _stop_waiting(self, actor: Actor) -> None:
+        if actors := self._waiting.get(actor.spec.shape):
+            actors.pop(actor.spec.id, None)
+            if not actors:
+                del self._waiting[actor.spec.shape]
+
+    def _choose(self, actor: Actor) -> tuple[Books, int, Amounts] | None:
+        shape = actor.spec.shape
+        candidates = self._members.feasible(shape)
+        order: Iterable[Books] = self._members.in_turn(candidates)
+        home = self._members.usable.get(home_of(actor.spec.id))
+        if home and shape.resources and not shape.spread and not shape.selectors:
+            order = chain([home], order)
+        second_best = None
+        for books in order:
+            for bundle, amounts in books.ways(shape).items():
+                if fits(amounts, books.uncommitted):
+                    # One that needs nothing is still kept off nodes that are meant to run nothing.
+                    if books.room_for(amounts) and (amounts or "CPU" in books.total):
+                        return books, bundle, amounts
+                    second_best = second_best or (books, bundle, amounts)
+        return second_best
+
+    def _place(self, actor: Actor) -> bool:
+        """Give a waiting actor a node, or fail it. Say whether it has stopped waiting."""
+        control, spec, life = self._control, actor.spec, actor.life
+        if choice := self._choose(actor):
+            self._stop_waiting(actor)
+            life.node, life.bundle, life.held = choice[0].number, choice[1], choice[2]
+            self._occupy(actor)
+            self._save(actor)
+            self._start(actor)
+            return True
+        told = (spec.job.id, spec.shape)
+        if told not in self._told_infeasible and not self._members.feasible(spec.shape):
+            what = f"the actor {spec.class_name}"
+            problem, error = control.explain_unplaceable(what, spec.shape, is_actor=True)
+            if error:
+                self._bury(actor, error)
+                return True
+            if problem:
+                self._told_infeasible.add(told)
+                control.send(node_of(spec.job.driver), c.Notice(spec.job.id, problem))
+        return False
+
+    def _start(self, actor: Actor) -> None:
+        life = actor.life
+        self._members.announce()
+        order = c.StartActor(actor.spec, life.incarnation, life.restarts, life.bundle)
+        self._control.send(life.node, order)
+
+    def _occupy(self, actor: Actor) -> None:
+        life, books = actor.life, self._members.books[actor.life.node]
+        books.commit(life.held)
+        books.actors.add(life.id)
+        actor.watchers.add(life.node)
+        if not life.started:
+            self._placed_at[life.id] = self._control.now
+
+    def _vacate(self, actor: Actor) -> None:
+        life, books = actor.life, self._members.books[actor.life.node]
+        books.commit(life.held, -1)
+        books.actors.remove(life.id)
+        self._placed_at.pop(life.id, None)
+        self._members.room_changed |= bool(life.held)
+        life.node, life.held, life.started, life.constructed = 0, (), False, False
 
     def _end(
         self, actor: Actor, reason: str, graceful: bool = False, init_failed: bool = False
     ) -> None:
-        if actor.node:
-            self._send(actor.node, m.StopActor(actor.spec.id, graceful))
+        if actor.life.node:
+            self._control.send(actor.life.node, c.StopActor(actor.spec.id, graceful))
         text = f"The actor {actor.spec.class_name} {reason}"
-        self._bury(actor, ActorDiedError(self._hex(actor), text, init_failed))
+        self._bury(actor, failure(ActorDiedError(self._hex(actor), text, init_failed)))
 
-    def _bury(self, actor: Actor, error: RayError) -> None:
-        spec = actor.spec
+    def _bury(self, actor: Actor, error: Packed) -> None:
+        control, spec = self._control, actor.spec
+        control.tasks.actor_changed(spec, actor.life, FAILED)
+        if actor.life.node:
+            self._vacate(actor)
+        self._stop_waiting(actor)
         del self.living[spec.id]
-        if self._names.get((spec.namespace, spec.name)) is actor:
-            del self._names[spec.namespace, spec.name]
-        self._epitaphs[spec.id] = failure(error)
+        if self.names.get((spec.namespace, spec.name)) is actor:
+            del self.names[spec.namespace, spec.name]
+        _discard(self._by_owner, spec.owner, spec.id)
+        _discard(self._by_group, spec.shape.group, spec.id)
+        control.save(f"actor/{spec.id}", None)
+        control.save(f"life/{spec.id}", None)
+        self._epitaphs[spec.id] = error
         if len(self._epitaphs) > _EPITAPHS_KEPT:
             self._epitaphs.popitem(last=False)
-        self._announce(actor, self._epitaphs[spec.id], False)
-
-    def _announce(self, actor: Actor, error: Packed, restarting: bool) -> None:
         for node in actor.watchers:
-            self._send(node, m.ActorDown(actor.spec.id, error, restarting))
+            control.send(node, c.ActorState(spec.id, actor.life.incarnation, 0, error, dead=True))
+        control.groups.actor_ended(spec.id)
+
+    def _save(self, actor: Actor) -> None:
+        self._control.save(f"life/{actor.life.id}", actor.life)
+
+    def _changed(self, actor: Actor, creation_state: int) -> None:
+        self._save(actor)
+        self._control.tasks.actor_changed(actor.spec, actor.life, creation_state)
+        state = self._state(actor)
+        for node in actor.watchers:
+            self._control.send(node, state)
+
+    @staticmethod
+    def _state(actor: Actor) -> c.ActorState:
+        life = actor.life
+        spent = life.constructed and not actor.spec.max_restarts
+        node = life.node if life.started else 0
+        return c.ActorState(life.id, life.incarnation, node, life.error, recipe_spent=spent)
 
     def _hex(self, actor: Actor) -> str:
         return ActorID.of(actor.spec.id, self._control.session).hex()
+
+
+def _discard(index: dict[K, set[int]], key: K, id: int) -> None:
+    if ids := index.get(key):
+        ids.discard(id)
+        if not ids:
+            del index[key]

@@ -1,228 +1,232 @@
-"""The node's part in actors: it hosts them, joins callers' lines to them, and keeps their recipes.
+"""The node's part in using actors: it creates them for its clients, and joins lines to them.
 
-Control decides where an actor runs and whether it restarts.
+A line is bound to one incarnation, here or through a proxy on another node. When that is over, the
+caller is told how far the actor got, and whether a new line would reach a successor.
 """
 
-import os
-import time
+import functools
+import socket
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
-from skate.exceptions import TaskCancelledError
-from skate.node.clients import Client, Worker
-from skate.node.pool import kind_for
-from skate.node.scheduler import Claim, Lease
+from msgspec.structs import replace
+
+from skate.exceptions import ActorUnavailableError, TaskCancelledError
+from skate.node.clients import Client, LineOwner, Worker
+from skate.node.forwarding import forward
+from skate.node.hosting import Hosted, recipe_of
+from skate.wire import control_messages as c
+from skate.wire import messages as m
 from skate.wire.board import MARKS
-from skate.wire.messages import (
-    ActorDown,
-    ActorExited,
-    ActorSpec,
-    ActorUnreferenced,
-    Attach,
-    BecomeActor,
-    Cancel,
-    CloseLine,
-    Constructed,
-    CreateActor,
-    Deliver,
-    Leaving,
-    LineBroken,
-    OpenActorLine,
-    StartActor,
-    StopActor,
-    WatchActor,
-)
-from skate.wire.packets import RAISED, Packed, Reply, encode, failure
+from skate.wire.connection import adopt_socket
+from skate.wire.packets import RAISED, Reply, encode, failure
+from skate.wire.peer_messages import OpenActorProxy
 
 if TYPE_CHECKING:
     from skate.node.node import Node
+    from skate.node.proxies import Proxy
+
+_CALLS_AT_ONCE: Final = 512
 
 
 class ActorLine:
-    __slots__ = ("actor", "cancelled", "fd", "group", "id", "mark", "owner", "started", "worker")
-
-    def __init__(self, request: OpenActorLine, owner: Client, fd: int) -> None:
-        self.id = request.line
+    def __init__(
+        self, id: int, owner: LineOwner, actor: int, group: str, sock: socket.socket
+    ) -> None:
+        self.id = id
         self.owner = owner
-        self.actor = request.actor
-        self.group = request.group
-        # Held here until the actor has a worker.
-        self.fd: int | None = fd
+        self.actor = actor
+        self.group = group
+        self.sock = sock
         self.cancelled: list[int] = []
+        # What it is bound to: an incarnation, and either a worker here or another node.
+        self.incarnation: int | None = None
         self.worker: Worker | None = None
         self.mark = 0
-        # The highest ticket that was started, once the worker has died.
-        self.started: int | None = None
-
-
-class Hosted:
-    """One incarnation of an actor on this node."""
-
-    def __init__(self, spec: ActorSpec, restarts: int) -> None:
-        self.spec = spec
-        self.restarts = restarts
-        self.claim = Claim(spec.id, spec.shape, kind_for(spec.job, spec.shape), is_actor=True)
-        self.worker: Worker | None = None
-        self.leaving: Leaving | None = None
-        self.free_marks: list[int] = []
-        self.used_marks = 0
-
-    def take_mark(self) -> int:
-        # Lines that share a mark can only make an unstarted call look started, which is safe.
-        if self.free_marks:
-            return self.free_marks.pop()
-        self.used_marks += 1
-        return min(self.used_marks, MARKS) - 1
+        self.remote = 0
+        # The highest ticket that may have started, for a remote actor or one that has died.
+        self.started = 0
+        self.broken = False
 
 
 class Actors:
     def __init__(self, node: "Node") -> None:
         self.lines: dict[int, ActorLine] = {}
-        self.hosted: dict[int, Hosted] = {}
+        # The last word from control on each actor that this node has an interest in.
+        self.watched: dict[int, c.ActorState | None] = {}
         self._node = node
+        self._directory = node.objects.directory
         self._lines_to: defaultdict[int, dict[int, ActorLine]] = defaultdict(dict)
         # The actors created here. Each one's id is also that of an object which its handles hold.
         self._tokens: set[int] = set()
-        node.handlers |= {
-            CreateActor: self._on_create,
-            OpenActorLine: self._on_open,
-            Constructed: self._on_constructed,
-            Leaving: self._on_leaving,
-        }
-        node.control_handlers |= {
-            StartActor: self._on_start,
-            StopActor: self._on_stop,
-            ActorDown: self._on_down,
-        }
+        node.handlers |= {c.CreateActor: self._on_create, m.OpenActorLine: self._on_open}
+        node.control_handlers[c.ActorState] = self._on_state
 
     def object_freed(self, id: int) -> None:
         if id in self._tokens:
             self._tokens.remove(id)
-            self._node.tell_control(ActorUnreferenced(id))
+            self._node.control.send(c.ActorUnreferenced(id))
 
-    def grant(self, lease: Lease, worker: Worker) -> None:
-        hosted = self.hosted[lease.claim.id]
-        hosted.worker, worker.actor = worker, hosted.spec.id
-        self._node.loop.send(
-            worker.orders, BecomeActor(hosted.spec, hosted.restarts, lease.devices)
-        )
-        for line in self._lines_to[hosted.spec.id].values():
-            self._attach(line, hosted)
+    def open_for_proxy(self, proxy: "Proxy", request: OpenActorProxy) -> None:
+        line = ActorLine(-request.line, proxy, request.actor, request.group, proxy.far_end)
+        self._add(line)
+        if line.incarnation is None:
+            error = failure(ActorUnavailableError(error_msg="The actor has moved."))
+            line.broken = True
+            proxy.tell(m.LineBroken(line.id, error, reopen=True))
 
-    def cancel(self, message: Cancel) -> None:
+    def connect_lines(self, actor: int) -> None:
+        node, state = self._node, self.watched.get(actor)
+        hosted = node.hosting.actors.get(actor)
+        for line in self._lines_to.get(actor, {}).values():
+            if line.incarnation is not None or line.broken:
+                continue
+            if hosted and hosted.worker:
+                self._attach(line, hosted, hosted.worker)
+            elif (
+                state and line.id > 0 and state.node not in {0, node.info.number} | node.peers.dead
+            ):
+                self._bridge(line, state)
+
+    def route(self, message: m.Cancel | m.Consumed) -> None:
         line = self.lines[message.line]
         if line.worker:
-            self._node.loop.send(line.worker.events, message)
-        elif line.fd is not None:
+            line.worker.tell(message)
+        elif line.remote:
+            self._node.peers.send(line.remote, message)
+        elif line.incarnation is None and isinstance(message, m.Cancel):
             line.cancelled.append(message.ticket)
             reply = Reply(message.ticket, (failure(TaskCancelledError()),), RAISED)
-            self._node.loop.send(line.owner.events, Deliver(line.id, encode(reply), []))
+            line.owner.tell(m.Deliver(line.id, [encode(reply)], []))
 
-    def close(self, line_id: int) -> None:
-        line = self.lines.pop(line_id)
-        del self._lines_to[line.actor][line_id]
+    def close(self, id: int) -> None:
+        node, line = self._node, self.lines.pop(id)
+        del self._lines_to[line.actor][id]
         if not self._lines_to[line.actor]:
             del self._lines_to[line.actor]
-        if line.fd is not None:
-            os.close(line.fd)
+            if (state := self.watched.get(line.actor)) and state.dead:
+                del self.watched[line.actor]
+        if line.remote:
+            # Calls that nobody waits for are still made.
+            while not line.broken and self._forward(line):
+                pass
+            self._stop_forwarding(line)
+            node.peers.send(line.remote, m.CloseLine(id))
+        line.sock.close()
         if line.worker:
             if line.mark < MARKS - 1:
-                self.hosted[line.actor].free_marks.append(line.mark)
-            self._node.loop.send(line.worker.events, CloseLine(line_id))
+                node.hosting.actors[line.actor].free_marks.append(line.mark)
+            line.worker.tell(m.CloseLine(id))
 
-    def fail_to_start(self, actor: int, reason: str) -> None:
-        hosted = self.hosted.pop(actor)
-        self._node.scheduler.withdraw(hosted.claim)
-        self._node.tell_control(ActorExited(actor, hosted.restarts, reason, may_restart=False))
-
-    def worker_died(self, worker: Worker, reason: str) -> None:
-        hosted = self.hosted.pop(worker.actor)
-        self._node.scheduler.withdraw(hosted.claim)
-        for line in self._lines_to.get(worker.actor, {}).values():
+    def worker_died(self, worker: Worker) -> None:
+        for line in list(self._lines_to.get(worker.actor, {}).values()):
             if line.worker is worker:
                 line.worker = None
                 line.started = self._node.board.mark(worker.slot, line.mark)
-        if left := hosted.leaving:
-            news = ActorExited(worker.actor, hosted.restarts, left.reason, False, left.init_failed)
-        else:
-            news = ActorExited(worker.actor, hosted.restarts, f"died: its process {reason}", True)
-        self._node.tell_control(news)
+                self._break_if_over(line)
 
-    def _on_create(self, client: Client, message: CreateActor) -> None:
-        spec, directory = message.spec, self._node.objects.directory
-        client.created_actors = True
-        self._tokens.add(spec.id)
-        inside = spec.args.children if isinstance(spec.args, Packed) else ()
-        directory.hold(("recipe", spec.id), [spec.class_key, *inside, *spec.dependencies])
-        if spec.detached:
-            directory.hold(("detached", spec.id), [spec.id])
-        self._node.tell_control(message)
+    def node_died(self, number: int) -> None:
+        for line in list(self.lines.values()):
+            if line.remote == number:
+                self._stop_forwarding(line)
+                line.remote = 0
+                self._break_if_over(line)
 
-    def _on_open(self, client: Client, message: OpenActorLine) -> None:
-        if (fd := self._node.take_line_fd(client, message.line)) is None:
-            return
-        line = self.lines[message.line] = ActorLine(message, client, fd)
-        self._lines_to[message.actor][message.line] = line
-        if (hosted := self.hosted.get(message.actor)) and hosted.worker:
-            self._attach(line, hosted)
-        self._node.tell_control(WatchActor(message.actor))
+    def broken_remotely(self, line: ActorLine, message: m.LineBroken) -> None:
+        state = self.watched.get(line.actor)
+        if state and not state.dead and state.incarnation == line.incarnation:
+            # The host knew before control's word reached us.
+            self.watched[line.actor] = None
+            self._node.control.send_if_connected(c.WatchActor(line.actor))
+        self._break(line, message)
 
-    def _attach(self, line: ActorLine, hosted: Hosted) -> None:
-        worker = hosted.worker
-        if line.fd is None or worker is None:
-            return
-        line.worker, line.mark = worker, hosted.take_mark()
-        if line.mark < MARKS - 1:
-            self._node.board.clear_mark(worker.slot, line.mark)
-        self._node.loop.send(
-            worker.orders, Attach(line.id, line.group, line.mark, line.cancelled), [line.fd]
-        )
-        line.fd = None
-
-    def _on_constructed(self, worker: Worker, _: Constructed) -> None:
-        if not self.hosted[worker.actor].spec.max_restarts:
-            self._node.objects.directory.forget(("recipe", worker.actor))
-
-    def _on_leaving(self, worker: Worker, message: Leaving) -> None:
-        hosted = self.hosted[worker.actor]
-        if not hosted.leaving:
-            hosted.leaving = message
-            self._node.pool.retire(worker, patient=True)
-
-    def _on_start(self, message: StartActor) -> None:
+    def _on_create(self, client: Client, message: c.CreateActor) -> None:
         node, spec = self._node, message.spec
-        hosted = self.hosted[spec.id] = Hosted(spec, message.restarts)
-        if spec.is_async:
-            node.pool.preload.add("skate.runtime.async_host")
+        client.is_owner = True
+        self._tokens.add(spec.id)
+        self.watched[spec.id] = None
+        spec.code = self._directory.entries[spec.class_key].payload or b""
+        self._directory.hold(("recipe", spec.id), recipe_of(spec))
+        if spec.detached:
+            self._directory.hold(("detached", spec.id), [spec.id])
+        node.control.send(message)
         # It takes no resources until its arguments are ready: they may need those to be computed.
-        unready = [None, *spec.dependencies]
+        unready = list(spec.dependencies)
 
         def count_down(*_: object) -> None:
             unready.pop()
-            if not unready and self.hosted.get(spec.id) is hosted:
-                node.scheduler.demand(hosted.claim, 1, 0, time.monotonic())
+            if not unready:
+                node.control.send(c.ActorReady(spec.id))
 
         for id in spec.dependencies:
-            node.objects.directory.when_ready(id, count_down)
-        count_down()
+            node.objects.sharing.when_ready(id, count_down)
 
-    def _on_stop(self, message: StopActor) -> None:
-        hosted = self.hosted.get(message.actor)
-        if hosted is None:
-            return
-        if hosted.worker is None:
-            self.fail_to_start(message.actor, "was killed before it started")
-        elif message.graceful:
-            self._node.pool.retire(hosted.worker, patient=True)
-        else:
-            self._node.pool.kill(hosted.worker)
+    def _on_open(self, client: Client, message: m.OpenActorLine) -> None:
+        if (fd := self._node.take_line_fd(client, message.line)) is not None:
+            self._add(
+                ActorLine(message.line, client, message.actor, message.group, adopt_socket(fd))
+            )
 
-    def _on_down(self, message: ActorDown) -> None:
+    def _add(self, line: ActorLine) -> None:
+        self.lines[line.id] = self._lines_to[line.actor][line.id] = line
+        if line.actor not in self.watched:
+            self.watched[line.actor] = None
+            self._node.control.send_if_connected(c.WatchActor(line.actor))
+        self._break_if_over(line)
+        self.connect_lines(line.actor)
+
+    def _attach(self, line: ActorLine, hosted: Hosted, worker: Worker) -> None:
+        line.incarnation, line.worker, line.mark = hosted.incarnation, worker, hosted.take_mark()
+        if line.mark < MARKS - 1:
+            self._node.board.clear_mark(worker.slot, line.mark)
+        order = m.Attach(line.id, line.group, line.mark, line.cancelled)
+        self._node.loop.send(worker.orders, order, [line.sock.detach()])
+
+    def _bridge(self, line: ActorLine, state: c.ActorState) -> None:
         node = self._node
-        for line in list(self._lines_to.get(message.actor, {}).values()):
-            if line.started is not None or not message.restarting:
-                news = LineBroken(line.id, message.error, line.started or 0, message.restarting)
-                node.loop.send(line.owner.events, news)
-        if not message.restarting:
-            node.objects.directory.forget(("recipe", message.actor))
-            node.objects.directory.forget(("detached", message.actor))
+        line.incarnation, line.remote = state.incarnation, state.node
+        node.peers.send(state.node, OpenActorProxy(line.id, line.owner.job, line.actor, line.group))
+        node.loop.watch(line.sock.fileno(), functools.partial(self._forward, line))
+
+    def _forward(self, line: ActorLine) -> bool:
+        node = self._node
+        tickets = forward(
+            node, line.sock, line.id, line.remote, _CALLS_AT_ONCE, skip=line.cancelled
+        )
+        line.started = max([line.started, *tickets])
+        return bool(tickets)
+
+    def _stop_forwarding(self, line: ActorLine) -> None:
+        if line.remote:
+            self._node.loop.unwatch(line.sock.fileno())
+
+    def _on_state(self, state: c.ActorState) -> None:
+        self.watched[state.actor] = state
+        if state.dead or state.recipe_spent:
+            self._directory.forget(("recipe", state.actor))
+        for line in list(self._lines_to.get(state.actor, {}).values()):
+            self._break_if_over(line)
+        if state.dead:
+            self._directory.forget(("detached", state.actor))
+            if state.actor not in self._lines_to:
+                del self.watched[state.actor]
+        else:
+            self.connect_lines(state.actor)
+
+    def _break_if_over(self, line: ActorLine) -> None:
+        state = self.watched.get(line.actor)
+        if state is None or state.error is None:
+            return
+        superseded = line.incarnation is not None and line.incarnation < state.incarnation
+        if line.remote:
+            # Its node will say how far it got, after the last of its replies.
+            if state.dead or superseded:
+                self._stop_forwarding(line)
+        elif state.dead or (superseded and not line.worker):
+            self._break(line, m.LineBroken(line.id, state.error, line.started, not state.dead))
+
+    def _break(self, line: ActorLine, news: m.LineBroken) -> None:
+        if not line.broken:
+            line.broken = True
+            self._stop_forwarding(line)
+            line.owner.tell(replace(news, line=line.id))

@@ -1,11 +1,13 @@
 """The node's records of the processes that it serves."""
 
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from skate.wire.connection import Connection
 from skate.wire.framing import FrameDecoder
-from skate.wire.messages import Job, Pairs
+from skate.wire.loop import Loop
+from skate.wire.messages import Message
+from skate.wire.records import Job, Pairs
 
 if TYPE_CHECKING:
     from skate.node.output import OutputPipe
@@ -20,9 +22,20 @@ class WorkerKind(NamedTuple):
     threads: int
 
 
+class LineOwner(Protocol):
+    """A client, or the proxy of one on another node."""
+
+    job: Job
+
+    def tell(self, message: Message) -> None: ...
+
+
 class Client:
-    def __init__(self, process: int, job: Job, events: Connection) -> None:
+    def __init__(self, loop: Loop, process: int, job: Job, events: Connection) -> None:
+        self._loop = loop
         self.process = process
+        # With those that it took on running out of ids.
+        self.numbers = {process}
         self.job = job
         # To the thread that reads the client's sockets.
         self.events = events
@@ -33,12 +46,17 @@ class Client:
         self.pid = 0
         # The token of the actor that it is, on which its own holds do not count.
         self.actor = 0
-        self.created_actors = False
+        # Control may have something of its, and must hear of its death.
+        self.is_owner = False
+
+    def tell(self, message: Message) -> None:
+        self._loop.send(self.events, message)
 
 
 class Worker(Client):
     def __init__(
         self,
+        loop: Loop,
         process: int,
         job: Job,
         events: Connection,
@@ -47,7 +65,7 @@ class Worker(Client):
         template: "Template",
         slot: int,
     ) -> None:
-        super().__init__(process, job, events)
+        super().__init__(loop, process, job, events)
         # To its main thread.
         self.orders = orders
         self.kind = kind

@@ -1,46 +1,62 @@
-"""The node's account of its resources."""
+"""The node's account of its resources, those of its placement groups' bundles included."""
 
-from skate.wire.messages import RESOURCE_PARTS, Shape
+from skate.wire.records import RESOURCE_PARTS, Amounts
+from skate.wire.shapes import fits, is_kind
 
 Devices = tuple[int, ...]
 
 
 class Ledger:
     def __init__(self, total: dict[str, int]) -> None:
+        self.total: dict[str, int] = {}
         # Only CPU goes below zero, while tasks that lent theirs have resumed.
-        self.free = dict(total)
-        self._free_of_device = [RESOURCE_PARTS] * (total.get("GPU", 0) // RESOURCE_PARTS)
+        self.free: dict[str, int] = {}
+        # For each resource that stands for GPUs, how much of each device is free.
+        self._devices: dict[str, dict[int, int]] = {}
+        self.add(tuple(total.items()), tuple(range(total.get("GPU", 0) // RESOURCE_PARTS)))
 
-    def acquire(self, shape: Shape) -> Devices | None:
-        """Take a shape's resources and return its GPUs, or return None if they are not free."""
-        devices: Devices | None = ()
-        for name, amount in shape.resources:
-            if self.free.get(name, 0) < amount:
+    def add(self, amounts: Amounts, devices: Devices) -> None:
+        for name, amount in amounts:
+            self.total[name] = self.free[name] = amount
+            if devices and is_kind(name, "GPU"):
+                self._devices[name] = dict.fromkeys(devices, amount // len(devices))
+
+    def remove(self, amounts: Amounts) -> None:
+        """Forget resources. Whoever still holds some may release them later, to no effect."""
+        for name, _ in amounts:
+            del self.total[name], self.free[name]
+            self._devices.pop(name, None)
+
+    def acquire(self, amounts: Amounts) -> Devices | None:
+        """Take resources and return their GPUs, or return None if they are not free."""
+        if not fits(amounts, self.free):
+            return None
+        devices: Devices = ()
+        for name, amount in amounts:
+            if name in self._devices and not (devices := self._choose_devices(name, amount)):
                 return None
-            if name == "GPU" and (devices := self._choose_devices(amount)) is None:
-                return None
-        assert devices is not None
-        self._change(shape, devices, -1)
+        self._change(amounts, devices, -1)
         return devices
 
-    def release(self, shape: Shape, devices: Devices) -> None:
-        self._change(shape, devices, +1)
+    def release(self, amounts: Amounts, devices: Devices) -> None:
+        self._change(amounts, devices, +1)
 
-    def lend_cpu(self, shape: Shape, sign: int) -> None:
-        for name, amount in shape.resources:
-            if name == "CPU":
-                self.free[name] += sign * amount
+    def lend_cpu(self, amounts: Amounts, sign: int) -> None:
+        self._change(tuple(item for item in amounts if is_kind(item[0], "CPU")), (), sign)
 
-    def _choose_devices(self, amount: int) -> Devices | None:
+    def _choose_devices(self, name: str, amount: int) -> Devices:
         # A fraction goes on the fullest device that has room, to leave whole devices free.
         share = min(amount, RESOURCE_PARTS)
-        roomy = sorted((free, i) for i, free in enumerate(self._free_of_device) if free >= share)
+        roomy = sorted(
+            (free, index) for index, free in self._devices[name].items() if free >= share
+        )
         count = amount // share
-        return tuple(index for _, index in roomy[:count]) if len(roomy) >= count else None
+        return tuple(index for _, index in roomy[:count]) if len(roomy) >= count else ()
 
-    def _change(self, shape: Shape, devices: Devices, sign: int) -> None:
-        for name, amount in shape.resources:
-            self.free[name] += sign * amount
-            if name == "GPU":
+    def _change(self, amounts: Amounts, devices: Devices, sign: int) -> None:
+        for name, amount in amounts:
+            if name in self.free:
+                self.free[name] += sign * amount
+            if name in self._devices:
                 for index in devices:
-                    self._free_of_device[index] += sign * amount // len(devices)
+                    self._devices[name][index] += sign * amount // len(devices)

@@ -9,6 +9,6 @@ def main(sock: socket.socket) -> None:
     sock.set_inheritable(False)
     # The first template starts on another core while this process does its own imports.
     first_template = spawn_template(environment((), 1))
-    from skate.node.local import serve
+    from skate.node.process import serve
 
     serve(sock, first_template)

@@ -1,95 +1,142 @@
-"""Joins the node's parts to each other, to its clients and to control."""
+"""Joins the node's parts to each other, to its clients, to other nodes and to control."""
 
 import functools
 import itertools
 import os
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from skate import system
 from skate.exceptions import RaySystemError, RuntimeEnvSetupError
 from skate.node.actors import Actors
-from skate.node.clients import Client, Worker, WorkerKind
+from skate.node.bundles import RESERVE_SECONDS, Bundles
+from skate.node.clients import Client, LineOwner, Worker, WorkerKind
+from skate.node.hosting import Hosting
+from skate.node.jobs import Jobs
 from skate.node.ledger import Devices, Ledger
 from skate.node.objects import Objects
-from skate.node.output import OutputPipe
+from skate.node.peers import Peers
 from skate.node.pool import IDLE_SECONDS, Pool
+from skate.node.proxies import Proxies
+from skate.node.reports import Reports
 from skate.node.scheduler import Claim, Lease, Scheduler
+from skate.node.session import ControlSession
+from skate.node.spilling import Spilling
 from skate.node.tasks import Tasks
+from skate.node.transfers import Transfers
+from skate.wire import control_messages as c
 from skate.wire import messages as m
 from skate.wire.board import Board
-from skate.wire.connection import Connection, read_inbox
+from skate.wire.connection import read_inbox
 from skate.wire.loop import Loop
-from skate.wire.packets import failure, maker_of
+from skate.wire.packets import PROCESS_BITS, failure, ids_of, maker_of, node_of
+from skate.wire.peer_messages import Replies
+from skate.wire.records import NodeInfo, Pairs
+
+A = TypeVar("A", bound=m.Answer)
 
 # Packets read from the inbox before other sockets get their turn.
 _INBOX_TURN: Final = 256
-# Workers' output is left in their pipes while this much waits for a slow driver.
-_OUTPUT_BACKLOG: Final = 16 << 20
-# When its job ends, an actor has this long to finish its call and run its exit handlers.
+# When a cluster of one ends, an actor has this long to finish its call and run its exit handlers.
 _GRACE_SECONDS: Final = 0.5
 
 
 class Node:
-    def __init__(
-        self,
-        loop: Loop,
-        info: m.NodeInfo,
-        session: bytes,
-        tell_control: Callable[[m.Message], None],
-    ) -> None:
+    def __init__(self, loop: Loop, info: NodeInfo, joined: c.Joined, address: str) -> None:
         self.loop = loop
         self.info = info
-        self.tell_control = tell_control
-        self.jobs: dict[int, m.Job] = {}
+        self.session = joined.session
+        # Of control; empty in a cluster of one.
+        self.address = address
+        self.winding_down = False
+        # By every process number that each has had.
         self.clients: dict[int, Client] = {}
+        self.line_owners: dict[int, LineOwner] = {}
+        self.to_self: deque[m.Message] = deque()
         self.board = Board()
-        self.new_process_number = itertools.count(1).__next__
+        self.control = ControlSession()
         self.handlers: dict[type[m.Message], Callable[[Any, Any], None]] = {
-            m.Ping: lambda _, ping: self.answer(m.Answer(ping.request)),
-            m.Goodbye: lambda driver, _: self.end_job(driver.job.id),
+            m.Ping: lambda client, ping: client.tell(m.Answer(ping.request)),
+            m.MoreIds: self._on_more_ids,
             m.Preload: lambda _, hint: self.pool.preload.update(hint.modules),
             m.Lend: self._on_lend,
-            m.CloseLine: lambda client, message: self._close_line(client, message.line),
-            m.Cancel: self._on_cancel,
+            m.Deliver: self._on_deliver,
+            m.CloseLine: lambda _, message: self.close_line(message.line),
+            m.Cancel: lambda _, message: self.route_to_worker(message),
+            m.Consumed: lambda _, message: self.route_to_worker(message),
             m.CancelAtOwner: lambda _, message: self.tell(maker_of(message.id), message),
-            m.Consumed: self._on_consumed,
+            c.TaskRows: lambda _, rows: self.control.send(rows),
         }
-        for kind in (m.FindActor, m.KillActor, m.ListActors, m.ListNodes):
-            self.handlers[kind] = lambda _, request: tell_control(request)
+        self.handlers |= dict.fromkeys(c.ControlRequest.__subclasses__(), self._pass_to_control)
+        self.peer_handlers: dict[type[m.Message], Callable[[int, Any], None]] = {
+            Replies: self._on_replies,
+            m.LineBroken: self._on_line_broken,
+            m.CancelAtOwner: self.handlers[m.CancelAtOwner],
+        }
         self.control_handlers: dict[type[m.Message], Callable[[Any], None]] = {
-            m.Nodes: self._on_nodes,
-            m.Notice: lambda notice: self.notify(notice.job, notice.text),
+            c.Members: self._on_members,
+            c.NodeDied: lambda news: self.node_died(news.node, news.reason),
+            c.Reserve: self._on_reserve,
+            c.Unreserve: lambda request: self.bundles.on_unreserve(request),
         }
+        self.peers = Peers(self, joined.dead)
         self.pool = Pool(self)
         self.scheduler = Scheduler(Ledger(info.resources), self, max(2, system.cpu_count()))
         self.objects = Objects(self)
+        self.transfers = Transfers(self)
+        self.jobs = Jobs(self)
         self.tasks = Tasks(self)
+        self.bundles = Bundles(self.scheduler, self.control.send, self.tasks.group_changed)
+        self.spilling = Spilling(self)
+        self.hosting = Hosting(self)
         self.actors = Actors(self)
-        self._session = session
-        self._drivers: dict[int, Client] = {}
-        self._notices: set[tuple[int, str]] = set()
-        self._paused_pipes: dict[OutputPipe, int] = {}
+        self.proxies = Proxies(self)
+        self.reports = Reports(self)
+        self._request_ids = itertools.chain.from_iterable(
+            map(ids_of, iter(self.new_process_number, 0))
+        )
+        self._asking: dict[int, Callable[[Any], None]] = {}
+        self._after_inbox: list[Callable[[], None]] = []
         self._tidy_planned = False
         self._inbox, self._inbox_writer = system.packet_pair()
         loop.watch(self._inbox.fileno(), functools.partial(self._read_inbox, _INBOX_TURN))
 
+    def work(self) -> bool:
+        """Do what the last events call for. Say whether there is more to do at once."""
+        while self.to_self:
+            self.from_peer(self.info.number, self.to_self.popleft())
+        if self._after_inbox:
+            waiting, self._after_inbox = self._after_inbox, []
+            self._read_inbox(None)
+            for callback in waiting:
+                callback()
+        if self.scheduler.stale and not self.winding_down:
+            now = time.monotonic()
+            self.bundles.run(now)
+            self.scheduler.run(now)
+            self.reports.send_if_urgent()
+            self.plan_tidying()
+        if self.objects.store.jobs:
+            self.objects.store.step()
+        self.objects.sharing.flush()
+        stale = self.scheduler.stale and not self.winding_down
+        return bool(stale or self.objects.store.jobs or self.to_self or self._after_inbox)
+
+    def wind_down(self) -> None:
+        """Begin the end of a cluster of one."""
+        self.winding_down = True
+        for line in list(self.tasks.lines):
+            self.close_line(line)
+        for worker in self.pool.workers.values():
+            self.pool.retire(worker, patient=False)
+            self.loop.call_later(_GRACE_SECONDS, functools.partial(self.pool.kill, worker))
+
     # ---- Clients
 
-    def admit_driver(self, connection: Connection, hello: m.Hello) -> Client:
-        job = hello.job
-        job.id = len(self._drivers) + 1
-        self.jobs[job.id] = job
-        driver = self._drivers[job.id] = Client(self.new_process_number(), job, connection)
-        env_vars = tuple(sorted(job.env_vars.items()))
-        self.welcome(driver, env_vars, self.welcome_fds())
-        self.loop.flush()
-        self.pool.preload.update(hello.preload)
-        ahead = min(self.pool.kept_idle, 2 * system.cpu_count())
-        self.pool.start_up_to(WorkerKind(job.id, env_vars, 1), ahead)
-        return driver
+    def new_process_number(self) -> int:
+        return self.info.number << PROCESS_BITS | system.next_number(self.objects.store.fd)
 
     def welcome_fds(self) -> list[int]:
         inbox = os.dup(self._inbox_writer.fileno())
@@ -99,123 +146,173 @@ class Node:
             os.close(inbox)
             raise
 
-    def welcome(self, client: Client, env_vars: m.Pairs, fds: list[int]) -> None:
+    def welcome(self, client: Client, env_vars: Pairs, fds: list[int]) -> None:
         self.clients[client.process] = client
-        welcome = m.Welcome(client.process, self._session, client.job, self.info, env_vars)
+        welcome = m.Welcome(
+            client.process, self.session, client.job, self.info, env_vars, self.address
+        )
         self.loop.send(client.events, welcome, fds)
 
     def tell(self, process: int, message: m.Message) -> None:
-        if client := self.clients.get(process):
-            self.loop.send(client.events, message)
+        if node_of(process) != self.info.number:
+            self.peers.send(node_of(process), message)
+        elif client := self.clients.get(process):
+            client.tell(message)
 
-    def answer(self, answer: m.Answer) -> None:
-        self.tell(maker_of(answer.request), answer)
+    def may_be_alive(self, process: int) -> bool:
+        if node_of(process) == self.info.number:
+            return process in self.clients
+        return node_of(process) not in self.peers.dead
 
-    def take_line_fd(self, client: Client, line: int) -> int | None:
-        if not client.fds:
-            error = RaySystemError("The node has run out of file descriptors; raise `ulimit -n`.")
-            self.loop.send(client.events, m.LineBroken(line, failure(error)))
-            return None
-        client.lines.add(line)
-        return client.fds.popleft()
-
-    def end_job(self, job: int) -> None:
-        if self.jobs.pop(job, None) is None:
-            return
-        workers = [worker for worker in self.pool.workers.values() if worker.job.id == job]
-        for line in [id for id, line in self.tasks.lines.items() if line.owner.job.id == job]:
-            self.tasks.close(line)
-        self.tell_control(m.JobEnded(job))
-        for worker in workers:
-            self.pool.retire(worker, patient=False)
-            self.loop.call_later(_GRACE_SECONDS, functools.partial(self.pool.kill, worker))
+    def after_inbox(self, callback: Callable[[], None]) -> None:
+        """Call back once everything that clients have written by now has been handled."""
+        self._after_inbox.append(callback)
 
     def worker_died(self, worker: Worker, reason: str) -> None:
         # What it wrote before it died comes before its death.
         self._read_inbox(None)
         lease = self.scheduler.release(worker.process, time.monotonic())
         if worker.actor:
-            self.actors.worker_died(worker, reason)
+            self.hosting.worker_died(worker, reason)
         elif lease:
             self.tasks.worker_died(worker, lease, reason)
-        for line in list(worker.lines):
-            self._close_line(worker, line)
-        # A task worker that retires is not a failure, and the actors that it made live on.
-        if worker.created_actors and (worker.actor or not worker.retiring):
-            self.tell_control(m.OwnerDied(worker.process))
-        del self.clients[worker.process]
-        self.objects.forget_client(worker, reason)
-        self.loop.close(worker.events)
-        for fd in worker.fds:
+        self.client_gone(worker, reason)
+        if worker.is_owner:
+            self.control.send(c.OwnerDied(worker.process, worker.retiring and not worker.actor))
+
+    def client_gone(self, client: Client, reason: str) -> None:
+        self._read_inbox(None)
+        for line in list(client.lines):
+            self.close_line(line)
+        for number in client.numbers:
+            self.clients.pop(number, None)
+        self.objects.forget_client(client, reason)
+        self.loop.close(client.events)
+        for fd in client.fds:
             os.close(fd)
 
     def cannot_start(self, kind: WorkerKind, why: str) -> None:
         """Fail the work that waits for a kind of worker, unless one at work may yet take it."""
         text = f"No worker could be started: {why}."
         error = RuntimeEnvSetupError(text) if kind.env_vars else RaySystemError(text)
-        working = any(
-            lease.claim.kind == kind and not lease.claim.is_actor and not lease.lending
-            for lease in self.scheduler.leases.values()
-        )
+        leases = self.scheduler.task_leases.values()
+        working = any(lease.claim.kind == kind and not lease.lending for lease in leases)
         for claim in self.scheduler.waiting_for(kind):
             if claim.is_actor:
-                self.actors.fail_to_start(claim.id, f"could not start. {text}")
+                self.hosting.fail_to_start(claim.id, f"could not start. {text}")
             elif working:
                 self.scheduler.recall_idle()
             else:
-                self.tasks.fail(claim.id, error)
+                self.tasks.fail(self.tasks.lines[claim.id], failure(error))
+
+    # ---- Lines
+
+    def take_line_fd(self, client: Client, line: int) -> int | None:
+        if not client.fds:
+            error = RaySystemError("The node has run out of file descriptors; raise `ulimit -n`.")
+            client.tell(m.LineBroken(line, failure(error)))
+            return None
+        client.lines.add(line)
+        client.is_owner = True
+        self.line_owners[line] = client
+        return client.fds.popleft()
+
+    def close_line(self, line: int) -> None:
+        if isinstance(owner := self.line_owners.pop(line, None), Client):
+            owner.lines.remove(line)
+        for part in (self.tasks, self.actors):
+            if line in part.lines:
+                part.close(line)
+
+    def route_to_worker(self, message: m.Cancel | m.Consumed) -> None:
+        for part in (self.tasks, self.actors):
+            if message.line in part.lines:
+                part.route(message)
+
+    def _on_deliver(self, _: Client, message: m.Deliver) -> None:
+        if owner := self.line_owners.get(message.line):
+            if isinstance(owner, Client):
+                self.objects.hold(owner, message.gifts)
+            owner.tell(message)
+
+    def _on_replies(self, sender: int, replies: Replies) -> None:
+        if replies.gifts:
+            self.objects.receive(sender, "replied", replies.gifts)
+        if isinstance(owner := self.line_owners.get(replies.line), Client):
+            self._on_deliver(owner, m.Deliver(replies.line, replies.packets, replies.gifts, sender))
+        if (line := self.tasks.lines.get(replies.line)) and sender in line.remotes:
+            self.spilling.finished(line, sender, replies.finished)
+        if replies.gifts:
+            self.objects.directory.forget("replied")
+
+    def _on_line_broken(self, _: int, message: m.LineBroken) -> None:
+        if message.line in self.tasks.lines:
+            self.tasks.fail(self.tasks.lines[message.line], message.error)
+        elif message.line in self.actors.lines:
+            self.actors.broken_remotely(self.actors.lines[message.line], message)
+
+    # ---- Control and other nodes
+
+    def connect_control(self, transmit: Callable[[m.Message], None]) -> None:
+        self.control.connect(transmit)
+        actors = {id: hosted.incarnation for id, hosted in self.hosting.actors.items()}
+        bundles = {group: list(indices) for group, indices in self.bundles.reserved.items()}
+        transmit(c.Inventory(actors, bundles, list(self.jobs.known)))
+        for actor in self.actors.watched:
+            transmit(c.WatchActor(actor))
+        self.reports.send(full=True)
+
+    def ask_control(
+        self, _: type[A], done: Callable[[A], None], kind: Callable[..., m.Request], *fields: object
+    ) -> None:
+        request = next(self._request_ids)
+        self._asking[request] = done
+        self.control.send(kind(request, *fields))
 
     def from_control(self, message: m.Message) -> None:
-        if handler := self.control_handlers.get(type(message)):
-            handler(message)
+        if not self.control.is_news(message):
+            return
+        if not isinstance(message, m.Answer):
+            self.control_handlers[type(message)](message)
+        elif done := self._asking.pop(message.request, None):
+            done(message)
         else:
-            assert isinstance(message, m.Answer)
-            self.answer(message)
+            self.tell(maker_of(message.request), message)
 
-    def work(self) -> bool:
-        """Do what the last events call for. Say whether there is more to do at once."""
-        if self.scheduler.stale:
-            self.scheduler.run(time.monotonic())
-            self._plan_tidying()
-        if self.objects.store.jobs:
-            self.objects.store.step()
-        return bool(self.objects.store.jobs or self.scheduler.stale)
+    def from_peer(self, number: int, message: m.Message) -> None:
+        self.peer_handlers[type(message)](number, message)
 
-    # ---- Output
+    def node_died(self, number: int, reason: str) -> None:
+        if number not in self.peers.dead:
+            address = self.peers.addresses.get(number)
+            self.peers.node_died(number)
+            self.spilling.node_died(number, reason)
+            self.actors.node_died(number)
+            self.proxies.node_died(number)
+            self.objects.node_died(number)
+            self.transfers.node_died(number, address)
 
-    def print(self, job: int, output: m.Output) -> None:
-        driver = self._drivers[job]
-        if driver.job.log_to_driver:
-            self.loop.send(driver.events, output)
+    def _pass_to_control(self, client: Client, request: c.ControlRequest) -> None:
+        if isinstance(request, c.GetLoad):
+            self.reports.send()
+        client.is_owner = True
+        self.control.send(request)
 
-    def notify(self, job: int, text: str) -> None:
-        if (job, text) not in self._notices:
-            self._notices.add((job, text))
-            self.loop.send(self._drivers[job].events, m.Output(f"skate: {text}\n", True))
+    def _on_members(self, message: c.Members) -> None:
+        self.peers.learn({n: a for n, a in message.addresses.items() if n not in self.peers.dead})
+        self.spilling.members_changed()
 
-    def watch_output(self, job: int, pipe: OutputPipe) -> None:
-        def read() -> None:
-            if self._drivers[job].events.unsent_bytes > _OUTPUT_BACKLOG:
-                self.loop.unwatch(pipe.fd)
-                self._paused_pipes[pipe] = job
-                self.loop.call_later(0.05, resume)
-            elif pipe.read() is False:
-                self.loop.unwatch(pipe.fd)
+    def _on_reserve(self, request: c.Reserve) -> None:
+        self.bundles.on_reserve(request, time.monotonic())
+        self.reschedule_in(RESERVE_SECONDS)
 
-        def resume() -> None:
-            if self._paused_pipes.pop(pipe, None):
-                self.loop.watch(pipe.fd, read)
-
-        self.loop.watch(pipe.fd, read)
-
-    def unwatch_output(self, pipe: OutputPipe) -> None:
-        self._paused_pipes.pop(pipe, None)
-        self.loop.unwatch(pipe.fd)
+    def reschedule_in(self, seconds: float) -> None:
+        self.loop.call_later(seconds, lambda: setattr(self.scheduler, "stale", True))
 
     # ---- What the scheduler needs
 
     def has_work(self, claim: Claim) -> bool:
-        return self.tasks.has_work(claim)
+        return system.has_unread(self.tasks.lines[claim.id].sock.fileno())
 
     def take_worker(self, claim: Claim, devices: Devices) -> int | None:
         worker = self.pool.take(claim.kind, devices, fresh=claim.is_actor)
@@ -224,20 +321,24 @@ class Node:
     def need_workers(self, counts: Counter[Hashable]) -> None:
         for kind, count in counts.items():
             assert isinstance(kind, WorkerKind)
-            if kind.job in self.jobs:
-                self.pool.start_up_to(kind, min(count, self.scheduler.start_limit))
+            self.pool.start_up_to(kind, min(count, self.scheduler.start_limit))
 
     def grant(self, lease: Lease) -> None:
-        part = self.actors if lease.claim.is_actor else self.tasks
+        part = self.hosting if lease.claim.is_actor else self.tasks
         part.grant(lease, self.pool.workers[lease.worker])
 
     def recall(self, lease: Lease, deadline: float) -> None:
         self.loop.send(self.pool.workers[lease.worker].orders, m.Recall(deadline))
 
     def covered(self, claim: Claim) -> None:
-        self.tell(maker_of(claim.id), m.Covered(claim.id, claim.wanted))
+        self.tasks.lines[claim.id].owner.tell(m.Covered(claim.id, claim.wanted))
 
-    # ---- Messages
+    def spill(self, claim: Claim, promised: int) -> None:
+        line = self.tasks.lines[claim.id]
+        if claim.id > 0 and (line.remotes or claim.shape.near):
+            self.spilling.send_some(line, promised)
+
+    # ---- The inbox, and tidying
 
     def _read_inbox(self, most: int | None) -> None:
         for _ in itertools.repeat(None) if most is None else range(most):
@@ -252,51 +353,25 @@ class Node:
                 for fd in fds:
                     os.close(fd)
 
+    def _on_more_ids(self, client: Client, message: m.MoreIds) -> None:
+        client.numbers.add(message.process)
+        self.clients[message.process] = client
+
     def _on_lend(self, worker: Worker, message: m.Lend) -> None:
         # Even the briefest wait lets others have the CPU, or a task that polls would starve them.
-        if not message.waiting and self.scheduler.stale:
+        if not message.waiting and self.scheduler.stale and not self.winding_down:
             self.scheduler.run(time.monotonic())
         self.scheduler.lend(worker.process, message.waiting)
 
-    def _close_line(self, client: Client, line: int) -> None:
-        client.lines.discard(line)
-        for part in (self.tasks, self.actors):
-            if line in part.lines:
-                part.close(line)
-
-    def _on_cancel(self, _: Client, message: m.Cancel) -> None:
-        for part in (self.tasks, self.actors):
-            if message.line in part.lines:
-                part.cancel(message)
-
-    def _on_consumed(self, _: Client, message: m.Consumed) -> None:
-        worker = None
-        if message.line in self.tasks.lines:
-            worker = self.tasks.running(message.line, message.ticket)
-        elif message.line in self.actors.lines:
-            worker = self.actors.lines[message.line].worker
-        if worker:
-            self.loop.send(worker.events, message)
-
-    def _on_nodes(self, answer: m.Nodes) -> None:
-        """Add what is free. A lease that runs no task is there for anyone to take."""
-        free = Counter(self.scheduler.ledger.free)
-        for lease in self.scheduler.leases.values():
-            slot = self.pool.workers[lease.worker].slot
-            if not lease.claim.is_actor and not lease.lending and not self.board.is_busy(slot):
-                free.update(dict(lease.claim.shape.resources))
-        free["object_store_memory"] = self.objects.store.allocator.free_bytes * m.RESOURCE_PARTS
-        answer.available = dict(+free)
-        self.answer(answer)
-
-    def _plan_tidying(self) -> None:
+    def plan_tidying(self) -> None:
         if not self._tidy_planned:
             self._tidy_planned = True
             self.loop.call_later(IDLE_SECONDS / 2, self._tidy)
 
     def _tidy(self) -> None:
-        """The one periodic pass. It stops when there is nothing left for it to do."""
+        """The slow pass. It stops when there is nothing left for it to do."""
         self._tidy_planned = False
+        self.jobs.forget_unused()
         if self.pool.retire_extras(time.monotonic()):
             self.scheduler.recall_idle()
-            self._plan_tidying()
+            self.plan_tidying()

@@ -15,17 +15,8 @@ from skate.node.ledger import Devices
 from skate.node.output import OutputPipe
 from skate.node.templates import Template
 from skate.wire.connection import Connection
-from skate.wire.messages import (
-    RESOURCE_PARTS,
-    TEMPLATE_HAS_THREADS,
-    Fork,
-    Forked,
-    Pairs,
-    Reap,
-    Reaped,
-    Retire,
-    Shape,
-)
+from skate.wire.messages import TEMPLATE_HAS_THREADS, Fork, Forked, Reap, Reaped, Retire
+from skate.wire.records import RESOURCE_PARTS, Pairs, Shape
 
 if TYPE_CHECKING:
     from skate.node.node import Node
@@ -45,7 +36,8 @@ class Pool:
     def __init__(self, node: "Node") -> None:
         self.workers: dict[int, Worker] = {}
         self.preload: set[str] = set()
-        self.kept_idle = max(1, node.info.resources.get("CPU", 0) // RESOURCE_PARTS)
+        self.cpus = node.info.resources.get("CPU", 0) // RESOURCE_PARTS
+        self._kept_idle = max(1, self.cpus)
         self._node = node
         self._loop = node.loop
         self._templates: dict[tuple[Pairs, int], Template] = {}
@@ -94,11 +86,18 @@ class Pool:
         if worker.pid and not worker.exited:
             system.kill_family(worker.pid)
 
+    def retire_idle_of(self, job: int) -> None:
+        for worker in [w for ws in self._idle.values() for w in ws if w.job.id == job]:
+            self.retire(worker, patient=False)
+
     def retire_extras(self, now: float) -> bool:
         """Retire what has been idle too long. Say whether there may be more to do later."""
+        ended = self._node.jobs.ended
+        for job in ended:
+            self.retire_idle_of(job)
         idle = sorted((w for ws in self._idle.values() for w in ws), key=lambda w: w.idle_since)
         for_tasks = sum(not w.actor and not w.retiring for w in self.workers.values())
-        for worker in idle[: max(for_tasks - self.kept_idle, 0)]:
+        for worker in idle[: max(for_tasks - self._kept_idle, 0)]:
             if now - worker.idle_since >= IDLE_SECONDS:
                 self.retire(worker, patient=True)
         in_use = {worker.template for worker in self.workers.values()}
@@ -106,7 +105,8 @@ class Pool:
         for template in list(self._templates.values())[1:]:
             if template not in in_use:
                 self._close_template(template)
-        return for_tasks > self.kept_idle
+        lingering = any(w.job.id in ended and not w.actor for w in self.workers.values())
+        return for_tasks > self._kept_idle or lingering
 
     def close(self) -> None:
         for worker in self.workers.values():
@@ -132,15 +132,16 @@ class Pool:
             on_failure.pop_all()
         (events, orders, *pipes), theirs = zip(*ends, strict=True)
         worker = Worker(
+            self._loop,
             node.new_process_number(),
-            node.jobs[kind.job],
+            node.jobs.known[kind.job],
             Connection(socket.socket(fileno=events)),
             Connection(socket.socket(fileno=orders)),
             kind,
             template,
             node.board.take_slot(),
         )
-        emit = functools.partial(node.print, kind.job)
+        emit = functools.partial(node.jobs.print, worker.job)
         worker.pipes = [OutputPipe(fd, bool(index), emit) for index, fd in enumerate(pipes)]
         self.workers[worker.process] = worker
         self._starting[kind] += 1
@@ -182,11 +183,10 @@ class Pool:
         self._loop.watch(pidfd, functools.partial(self._on_exit, worker, pidfd))
         for pipe in worker.pipes:
             pipe.pid = pid
-            self._node.watch_output(worker.job.id, pipe)
-        if worker.job.id in self._node.jobs:
-            self.put_back(worker)
-        else:
+            self._node.jobs.watch_output(worker.job, pipe)
+        if self._node.winding_down:
             self.kill(worker)
+        self.put_back(worker)
 
     def _on_exit(self, worker: Worker, pidfd: int | None) -> None:
         if pidfd is not None:
@@ -204,7 +204,7 @@ class Pool:
     def _bury(self, worker: Worker, exit_code: int | None) -> None:
         node = self._node
         for pipe in worker.pipes:
-            node.unwatch_output(pipe)
+            node.jobs.unwatch_output(pipe)
             pipe.close()
         node.worker_died(worker, f"(pid {worker.pid}) {system.describe_exit(exit_code)}")
         del self.workers[worker.process]

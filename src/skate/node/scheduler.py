@@ -14,36 +14,45 @@ from collections.abc import Hashable
 from typing import Final, Protocol
 
 from skate.node.ledger import Devices, Ledger
-from skate.wire.messages import Shape
+from skate.wire.records import Amounts, Shape
+from skate.wire.shapes import is_kind
 
 # Under contention a busy lease lasts this long, which keeps the cost of switching to a few percent.
 SLICE_SECONDS: Final = 0.003
 # A claim that has had no worker at all for this long goes before deeper ones.
 STARVED_SECONDS: Final = 0.2
 
+Share = tuple[Amounts, Devices]
+
 
 class Claim:
-    __slots__ = ("depth", "id", "is_actor", "kind", "leases", "served_at", "shape", "wanted")
-
     def __init__(self, id: int, shape: Shape, kind: Hashable, is_actor: bool) -> None:
         self.id = id
         self.shape = shape
         # Which workers can serve it.
         self.kind = kind
         self.is_actor = is_actor
+        # What one lease may take: a choice, among a group's bundles. Empty if it cannot run here.
+        self.options: list[Amounts] = [shape.resources]
         self.wanted = 0
         self.depth = 0
         self.served_at = 0.0
         self.leases: dict[int, Lease] = {}
+        # How many of its tasks are on other nodes.
+        self.elsewhere = 0
+
+    @property
+    def served(self) -> int:
+        return len(self.leases) + self.elsewhere
 
 
 class Lease:
-    __slots__ = ("claim", "deadline", "devices", "granted_at", "lending", "worker")
+    __slots__ = ("amounts", "claim", "deadline", "devices", "granted_at", "lending", "worker")
 
-    def __init__(self, claim: Claim, worker: int, devices: Devices, now: float) -> None:
+    def __init__(self, claim: Claim, worker: int, share: Share, now: float) -> None:
         self.claim = claim
         self.worker = worker
-        self.devices = devices
+        self.amounts, self.devices = share
         self.granted_at = now
         self.lending = False
         # Set once recalled; infinite if the worker may stay for as long as it finds work.
@@ -59,6 +68,7 @@ class Surroundings(Protocol):
     def grant(self, lease: Lease) -> None: ...
     def recall(self, lease: Lease, deadline: float) -> None: ...
     def covered(self, claim: Claim) -> None: ...
+    def spill(self, claim: Claim, promised: int) -> None: ...
 
 
 class Scheduler:
@@ -67,10 +77,14 @@ class Scheduler:
         self.leases: dict[int, Lease] = {}
         # Something has changed since the last run.
         self.stale = False
+        # The claims that the last run could not satisfy, here or on other nodes.
+        self.starving: list[Claim] = []
+        # Resources that are being gathered for a placement group.
+        self.withheld: set[str] = set()
         self._node = node
         self.start_limit = start_limit
         self._hungry: dict[int, Claim] = {}
-        self._task_leases: dict[int, Lease] = {}
+        self.task_leases: dict[int, Lease] = {}
 
     def demand(self, claim: Claim, workers: int, depth: int, now: float) -> None:
         if claim.id not in self._hungry:
@@ -83,19 +97,19 @@ class Scheduler:
         """Grant no more to a claim, and take back its leases."""
         claim.wanted = 0
         self._hungry.pop(claim.id, None)
+        self.stale = True
         if not claim.is_actor:
-            for lease in claim.leases.values():
-                self._recall(lease, 0.0)
+            self.recall_from(claim)
 
     def release(self, worker: int, now: float) -> Lease | None:
         if worker not in self.leases:
             return None
         self.lend(worker, False)
         lease = self.leases.pop(worker)
-        self._task_leases.pop(worker, None)
+        self.task_leases.pop(worker, None)
         claim = lease.claim
         del claim.leases[worker]
-        self.ledger.release(claim.shape, lease.devices)
+        self.ledger.release(lease.amounts, lease.devices)
         if claim.wanted and not claim.is_actor:
             # It has just had its turn.
             claim.served_at = now
@@ -107,59 +121,86 @@ class Scheduler:
         lease = self.leases.get(worker)
         if lease and lease.lending != lending:
             lease.lending = lending
-            self.ledger.lend_cpu(lease.claim.shape, +1 if lending else -1)
+            self.ledger.lend_cpu(lease.amounts, +1 if lending else -1)
             self.stale = True
 
     def waiting_for(self, kind: Hashable) -> list[Claim]:
-        return [c for c in self._hungry.values() if c.kind == kind and c.wanted > len(c.leases)]
+        return [
+            c for c in self._hungry.values() if c.kind == kind and c.options and c.wanted > c.served
+        ]
 
     def recall_idle(self) -> None:
-        for lease in self._task_leases.values():
+        for lease in self.task_leases.values():
             self._recall(lease, math.inf)
+
+    def reconsider(self, claim: Claim) -> None:
+        """Look again at a claim that has fewer tasks elsewhere than it had, or other options."""
+        if claim.wanted:
+            self._hungry[claim.id] = claim
+            self.stale = True
+
+    def recall_from(self, claim: Claim) -> None:
+        for lease in claim.leases.values():
+            self._recall(lease, 0.0)
 
     def run(self, now: float) -> None:
         self.stale = False
         queue = [self._rank(claim, 0, now) for claim in self._claims_with_work()]
         heapq.heapify(queue)
-        starving: list[Claim] = []
+        self.starving = []
         # Shares set aside for workers that have yet to start, so that no lesser claim takes them.
         # They are not bound to those workers: whichever suitable one is free first gets the lease.
-        set_aside: list[tuple[Shape, Devices]] = []
+        set_aside: list[Share] = []
         needed: Counter[Hashable] = Counter()
         while queue:
             *_, promised, claim = heapq.heappop(queue)
-            devices = self.ledger.acquire(claim.shape)
-            if devices is None:
-                starving.append(claim)
+            if (share := self._acquire(claim)) is None:
+                self._starve(claim, promised)
                 continue
-            worker = self._node.take_worker(claim, devices)
+            worker = self._node.take_worker(claim, share[1])
             if worker is None:
-                set_aside.append((claim.shape, devices))
+                set_aside.append(share)
                 needed[claim.kind] += 1
                 promised += 1
                 if needed[claim.kind] >= self.start_limit:
                     continue
             else:
-                self._grant(claim, worker, devices, now)
-            if claim.wanted > len(claim.leases) + promised:
+                self._grant(claim, worker, share, now)
+            if claim.wanted > claim.served + promised:
                 heapq.heappush(queue, self._rank(claim, promised, now))
-        for shape, devices in set_aside:
-            self.ledger.release(shape, devices)
+        for share in set_aside:
+            self.ledger.release(*share)
         if needed:
             self._node.need_workers(needed)
-        overdrawn = self.ledger.free.get("CPU", 0) < 0
-        if starving or overdrawn:
-            self._make_room(starving, overdrawn)
+        self._make_room()
 
     def _claims_with_work(self) -> list[Claim]:
         for claim in list(self._hungry.values()):
-            if claim.wanted <= len(claim.leases):
-                del self._hungry[claim.id]
-            elif not claim.is_actor and not self._node.has_work(claim):
-                del self._hungry[claim.id]
-                claim.wanted = len(claim.leases)
-                self._node.covered(claim)
+            self._is_hungry(claim)
         return list(self._hungry.values())
+
+    def _is_hungry(self, claim: Claim) -> bool:
+        if claim.wanted > claim.served:
+            if claim.is_actor or self._node.has_work(claim):
+                return True
+            claim.wanted = claim.served
+            self._node.covered(claim)
+        del self._hungry[claim.id]
+        return False
+
+    def _acquire(self, claim: Claim) -> Share | None:
+        for amounts in claim.options:
+            if self.withheld and any(name in self.withheld for name, _ in amounts):
+                continue
+            if (devices := self.ledger.acquire(amounts)) is not None:
+                return amounts, devices
+        return None
+
+    def _starve(self, claim: Claim, promised: int) -> None:
+        if not claim.is_actor:
+            self._node.spill(claim, promised)
+        if self._is_hungry(claim):
+            self.starving.append(claim)
 
     @staticmethod
     def _rank(claim: Claim, promised: int, now: float) -> tuple[float, int, float, int, int, Claim]:
@@ -168,27 +209,24 @@ class Scheduler:
         urgency = -math.inf if starved else -claim.depth
         return urgency, held, claim.served_at, claim.id, promised, claim
 
-    def _grant(self, claim: Claim, worker: int, devices: Devices, now: float) -> None:
-        lease = self.leases[worker] = claim.leases[worker] = Lease(claim, worker, devices, now)
+    def _grant(self, claim: Claim, worker: int, share: Share, now: float) -> None:
+        lease = self.leases[worker] = claim.leases[worker] = Lease(claim, worker, share, now)
         if not claim.is_actor:
-            self._task_leases[worker] = lease
+            self.task_leases[worker] = lease
         claim.served_at = now
         self._node.grant(lease)
 
-    def _make_room(self, starving: list[Claim], overdrawn: bool) -> None:
-        for lease in self._task_leases.values():
+    def _make_room(self) -> None:
+        needs = [(c, {name for amounts in c.options for name, _ in amounts}) for c in self.starving]
+        for lease in self.task_leases.values():
             if lease.deadline is not None and lease.deadline < math.inf:
                 continue
-            held = {name for name, _ in lease.claim.shape.resources}
-            if lease.lending:
-                held.discard("CPU")
+            held = {n for n, _ in lease.amounts if not (lease.lending and is_kind(n, "CPU"))}
             rivals = [
-                claim
-                for claim in starving
-                if claim is not lease.claim and any(n in held for n, _ in claim.shape.resources)
+                c for c, names in needs if c is not lease.claim and not held.isdisjoint(names)
             ]
             outranked = any(c.depth >= lease.claim.depth or not c.leases for c in rivals)
-            if outranked or (overdrawn and "CPU" in held):
+            if outranked or any(self.ledger.free.get(n, 0) < 0 or n in self.withheld for n in held):
                 self._recall(lease, lease.granted_at + SLICE_SECONDS)
             elif rivals:
                 self._recall(lease, math.inf)

@@ -2,7 +2,7 @@
 
 from skate.node.environment import environment, spawn_template
 from skate.wire.connection import Connection, adopt_socket
-from skate.wire.messages import Pairs
+from skate.wire.records import Pairs
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 

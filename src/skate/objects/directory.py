@@ -5,7 +5,7 @@ it lives while a process, a job, an actor's recipe or another object holds it, w
 Holds are counted, so one that is given while an earlier one is being dropped is not lost.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 
 from skate.exceptions import ObjectFreedError, OwnerDiedError
 from skate.wire.packets import Packed, Payload, failure, maker_of
@@ -24,10 +24,15 @@ class Entry:
 
 
 class Directory:
-    def __init__(self, on_free: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        on_free: Callable[[int, Payload | None], None],
+        on_unknown: Callable[[int], Entry | None] = lambda _: None,
+    ) -> None:
         self.entries: dict[int, Entry] = {}
         self._held: dict[Hashable, dict[int, int]] = {}
         self._on_free = on_free
+        self._on_unknown = on_unknown
 
     def share(self, holder: Hashable, objects: list[tuple[int, Payload | None]]) -> None:
         for id, payload in objects:
@@ -43,7 +48,11 @@ class Directory:
             return
         entry.payload = payload
         if isinstance(payload, Packed):
-            entry.children = [child for child in payload.children if child in self.entries]
+            entry.children = [
+                child
+                for child in payload.children
+                if child in self.entries or self._on_unknown(child)
+            ]
             for child in entry.children:
                 self.entries[child].holds += 1
         waiters, entry.waiters = entry.waiters, None
@@ -65,9 +74,12 @@ class Directory:
     def hold(self, holder: Hashable, ids: Iterable[int]) -> None:
         held = self._held.setdefault(holder, {})
         for id in ids:
-            if entry := self.entries.get(id):
+            if entry := self.entries.get(id) or self._on_unknown(id):
                 entry.holds += 1
                 held[id] = held.get(id, 0) + 1
+
+    def count(self, holder: Hashable, id: int) -> int:
+        return self._held.get(holder, {}).get(id, 0)
 
     def drop(self, holder: Hashable, ids: Iterable[int]) -> None:
         held = self._held.get(holder, {})
@@ -79,11 +91,11 @@ class Directory:
                     held[id] = count - 1
         self._release(released)
 
-    def forget(self, holder: Hashable, why: str = "") -> None:
+    def forget(self, holder: Hashable, processes: Container[int] = (), why: str = "") -> None:
         """Drop all that a holder has. If it is a process, fail what it had yet to finish."""
         held = self._held.pop(holder, {})
         for id in held:
-            if maker_of(id) == holder and self.entries[id].payload is None:
+            if maker_of(id) in processes and self.entries[id].payload is None:
                 text = f"The process that submitted this task {why} before the task finished."
                 self.fulfil(id, failure(OwnerDiedError(text)))
         self._release([id for id, count in held.items() for _ in range(count)])
@@ -97,4 +109,4 @@ class Directory:
             if not entry.holds:
                 del self.entries[id]
                 ids += entry.children
-                self._on_free(id)
+                self._on_free(id, entry.payload)

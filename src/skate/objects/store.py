@@ -20,6 +20,9 @@ from skate.wire.packets import Packed, failure
 # Disk work is done this much at a time, so that the node goes on answering meanwhile.
 _STEP: Final = 4 << 20
 
+# Pins on the node's own behalf are made in this client's name.
+NODE_ITSELF: Final = 0
+
 Place = int | str | Packed
 Steps = Generator[None, None, None]
 
@@ -44,6 +47,7 @@ class Store:
         # Requests that need the disk, served in turn by `step`.
         self.jobs: deque[Steps] = deque()
         self._mapping = mmap.mmap(self.fd, 0)
+        self.memory = memoryview(self._mapping)
         self._spill_dir = spill_dir
         self._evictable: OrderedDict[int, Block] = OrderedDict()
         self._pins: dict[int, Counter[int]] = {}
@@ -203,7 +207,7 @@ class Store:
 
     def _spill(self, block: Block) -> Steps:
         assert block.offset is not None
-        data = memoryview(self._mapping)[block.offset : block.offset + block.size]
+        data = self.memory[block.offset : block.offset + block.size]
         try:
             with open(self._create_file(block), "wb") as file:
                 for start in range(0, block.size, _STEP):
@@ -218,7 +222,7 @@ class Store:
     def _restore(self, block: Block) -> Steps:
         if block.offset is not None or (offset := (yield from self._room_for(block.size))) is None:
             return
-        data = memoryview(self._mapping)[offset : offset + block.size]
+        data = self.memory[offset : offset + block.size]
         try:
             with open(self._path(block), "rb") as file:
                 for start in range(0, block.size, _STEP):

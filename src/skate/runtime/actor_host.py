@@ -13,11 +13,11 @@ from skate import system
 from skate.exceptions import AsyncioActorExit
 from skate.runtime import current
 from skate.runtime.executor import Route, place_arguments
-from skate.runtime.polling import Poller
 from skate.runtime.task_errors import format_traceback
 from skate.wire.connection import adopt_socket
 from skate.wire.messages import Attach, BecomeActor, Cancel, Constructed, Deliver, Leaving, Retire
 from skate.wire.packets import PACKET_LIMIT, Spec, decode_spec, encode
+from skate.wire.polling import Poller
 
 if TYPE_CHECKING:
     from skate.runtime.worker import Worker
@@ -130,7 +130,7 @@ class ActorHost:
         mark = self._mark_of_line.get(message.line)
         if mark is None or message.ticket > self._marks[mark]:
             reply = encode(self.executor.cancelled_reply(message.ticket))
-            self.worker.core.link.post(Deliver(message.line, reply, []))
+            self.worker.core.link.post(Deliver(message.line, [reply], []))
 
     def retire(self, patient: bool) -> None:
         self.executor.exiting = True
@@ -146,7 +146,7 @@ class ActorHost:
         core, spec = self.worker.core, self.spec
         cls = self.executor.function(spec.class_key)
         values = core.get_all(core.refs.adopt(spec.dependencies), None)
-        args, kwargs = place_arguments(core.values.unpack_all([spec.args])[0], values)
+        args, kwargs = place_arguments(core.values.unpack_all([spec.args], True)[0], values)
         return cls(*args, **kwargs)
 
     def _follow_orders(self) -> None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost, new_buffer
 from skate.runtime.executor import Outcome, Outflow, Route
-from skate.runtime.polling import Poller
 from skate.wire.messages import BecomeActor, Cancel
 from skate.wire.packets import STREAMING, Spec
+from skate.wire.polling import Poller
 
 if TYPE_CHECKING:
     from skate.runtime.worker import Worker

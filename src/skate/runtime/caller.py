@@ -1,8 +1,11 @@
 """Submits calls, and decides what becomes of them: finished, retried, failed or cancelled."""
 
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Final
+
+from msgspec.structs import replace
 
 from skate.exceptions import (
     ObjectStoreFullError,
@@ -13,14 +16,25 @@ from skate.exceptions import (
 from skate.runtime import current
 from skate.runtime.calls import Call, Callee
 from skate.runtime.interrupts import guard_signals
-from skate.runtime.lines import ActorLine, Line, TaskLine
+from skate.runtime.journal import shown_arguments
+from skate.runtime.lines import ActorLine, Line, News, TaskLine
 from skate.runtime.object_ref import ObjectRef, has_failed, new_ref, resolve
 from skate.runtime.references import Ref, stale_error
 from skate.runtime.streams import ObjectRefGenerator, Stream
 from skate.runtime.values import Unseen
 from skate.wire.ids import TaskID
-from skate.wire.messages import AttemptLost, CancelAtOwner, Covered, Deliver, LineBroken, Shape
+from skate.wire.messages import (
+    AttemptLost,
+    CancelAtOwner,
+    Consumed,
+    Covered,
+    Deliver,
+    LineBroken,
+    Returned,
+)
 from skate.wire.packets import (
+    ARGUMENT_LOST,
+    COUNTER_BITS,
     RAISED_RETRIABLE,
     RETURNED,
     STREAMING,
@@ -28,9 +42,11 @@ from skate.wire.packets import (
     Packed,
     Payload,
     Reply,
+    Spec,
     decode_reply,
     failure,
 )
+from skate.wire.records import FAILED, FINISHED, QUEUED, WAITING, Shape, TaskRow
 
 if TYPE_CHECKING:
     from skate.runtime.core import Core
@@ -38,6 +54,9 @@ if TYPE_CHECKING:
 # A burst of submissions reads replies this often, since the background thread naps through it.
 _POLL_EVERY: Final = 64
 _MOST_IDLE_TASK_LINES: Final = 32
+# What the task table is told of a call's large results, and of its error.
+_MOST_BLOCKS_SHOWN: Final = 16
+_ERROR_SHOWN: Final = 500
 
 
 class Caller:
@@ -45,21 +64,26 @@ class Caller:
         self.core = core
         # The lines that have a socket now, by id.
         self.open_lines: dict[int, Line] = {}
-        self.task_lines: dict[Shape, TaskLine] = {}
+        self.open_task_lines: dict[int, TaskLine] = {}
+        self._task_lines: weakref.WeakValueDictionary[Shape, TaskLine] = (
+            weakref.WeakValueDictionary()
+        )
         self.actor_lines: dict[tuple[int, str], ActorLine] = {}
         # Calls whose reference arguments are not all ready.
-        self._waiting: dict[int, Call] = {}
+        self._waiting: set[Call] = set()
         self._released: deque[Call] = deque()
-        for kind in (AttemptLost, Covered, LineBroken):
+        # The parent of calls that no task makes.
+        self._root = Spec(core.process << COUNTER_BITS, "", b"")
+        for kind in (AttemptLost, Covered, LineBroken, Returned):
             core.link.handlers[kind] = self._on_line_news
         core.link.handlers[CancelAtOwner] = self._on_cancel_request
         core.link.handlers[Deliver] = self._on_delivery
 
     def task_line(self, shape: Shape) -> TaskLine:
         with self.core.lock:
-            if shape not in self.task_lines:
-                self.task_lines[shape] = TaskLine(self, shape)
-            return self.task_lines[shape]
+            return self._task_lines.get(shape) or self._task_lines.setdefault(
+                shape, TaskLine(self, shape)
+            )
 
     def actor_line(self, actor: int, group: str, ordered: bool) -> ActorLine:
         with self.core.lock:
@@ -68,7 +92,7 @@ class Caller:
             return self.actor_lines[actor, group]
 
     def close_spare_task_lines(self) -> None:
-        idle = [line for line in self.task_lines.values() if line.id and not line.outstanding()]
+        idle = [line for line in self.open_task_lines.values() if not line.outstanding()]
         for line in idle[:-_MOST_IDLE_TASK_LINES]:
             line.close()
 
@@ -92,42 +116,84 @@ class Caller:
             return parts, (), dependencies
         return (*self.core.values.pack_parts(parts), dependencies)  # type: ignore[arg-type]
 
+    def count_child(self) -> tuple[int, int]:
+        """Return the id of the running task, and how many calls it has made before this one."""
+        parent = current.call.get() or self._root
+        parent.submitted += 1
+        return parent.task or parent.ticket, parent.submitted - 1
+
     def submit(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         payload, kept, dependencies = self.pack_arguments(callee.name, args, kwargs)
-        core = self.core
-        parent = current.call.get()
+        shown = shown_arguments(payload, args, kwargs)
+        core, line = self.core, callee.line
+        parent = current.call.get() or self._root
         if not core.pump.active:
             guard_signals()
         with core.lock:
             if core.closed:
                 core.check_open()
-            if callee.max_pending > 0 and callee.line.outstanding() >= callee.max_pending:
+            if callee.max_pending > 0 and line.outstanding() >= callee.max_pending:
                 raise PendingCallsLimitExceeded(
                     f"{callee.name} was called with max_pending_calls={callee.max_pending} pending"
                 )
             id = core.next_id()
+            row = TaskRow(
+                id,
+                callee.kind,
+                shown,
+                parent.task or parent.ticket,
+                parent.submitted,
+                line.first_state,
+                line.count(),
+            )
+            parent.submitted += 1
+            retries = callee.max_retries
             call = Call(
-                id,
-                id,
-                callee,
-                payload,
-                kept,
-                dependencies,
-                callee.max_retries,
-                parent.ticket if parent else 0,
+                id, id, callee, line, payload, kept, dependencies, retries, parent.ticket, row
             )
             result: Any = new_ref(core, id, call)
             call.returns = (result,)
             if callee.num_returns != 1:
                 result = self._unusual_returns(call)
+            core.journal.fresh.append(row)
             if dependencies:
-                self._await_dependencies(call)
+                row.dependencies = tuple([ref._id for ref in dependencies])
+                self.await_dependencies(call)
             else:
-                callee.line.push(call)
+                line.push(call)
+            if core.journal.due is None:
+                core.journal.begin()
             core.pump.active = True
             if not id % _POLL_EVERY:
                 core.pump.poll_now()
         return result
+
+    def rerun(self, callee: Callee, row: TaskRow, args: Payload, retries_left: int) -> Call:
+        """Return a new attempt at a task that has finished, for the caller to complete and send."""
+        core = self.core
+        row.attempt += 1
+        row = replace(row, ticket=core.next_id(), state=QUEUED, node=0, blocks=())
+        core.journal.fresh.append(row)
+        core.journal.begin()
+        call = Call(row.id, row.ticket, callee, callee.line, args, (), (), retries_left, 0, row)
+        call.is_rerun = True
+        return call
+
+    def await_dependencies(self, call: Call) -> None:
+        unready = [ref for ref in call.dependencies if ref._payload is None]
+        call.unresolved = len(unready)
+        line = call.line
+        if line.ordered:
+            # It holds its place in the line, and later calls wait behind it.
+            line.backlog.append(call)
+        if unready:
+            call.row.state = WAITING
+            self._waiting.add(call)
+            self.core.subscribe_all(unready, call)
+            if line.ordered:
+                line.flush()
+        else:
+            self.release(call)
 
     def release(self, call: Call) -> None:
         """Send on a call whose arguments are ready, or fail it with the first that has failed."""
@@ -138,18 +204,18 @@ class Caller:
             return
         while released:
             call = released[0]
-            line = call.callee.line
-            self._waiting.pop(call.id, None)
-            if failed := next(filter(has_failed, call.dependencies), None):
+            self._waiting.discard(call)
+            if not call.returns:
+                pass
+            elif failed := next(filter(has_failed, call.dependencies), None):
                 assert failed._payload is not None
                 self._finish(call, [(failed._payload, failed._kept)])
-            elif line.ordered:
-                line.flush()
-            elif call.returns:
-                line.push(call)
+            else:
+                call.row.state = call.line.first_state
+                call.callee.line.release(call)
             released.popleft()
 
-    def on_reply(self, line: Line, reply: Reply) -> None:
+    def on_reply(self, line: Line, reply: Reply, node: int) -> None:
         if reply.outcome == YIELDED:
             if (call := line.sent.get(reply.ticket)) and call.stream:
                 call.stream.add(reply.index, reply.values[0])
@@ -157,38 +223,55 @@ class Caller:
         call = line.sent.pop(reply.ticket, None)
         if call is None:
             return
+        call.row.node = node
         values = reply.values
-        if type(values[0]) is bytes and call.callee.num_returns == 1:
+        if reply.outcome == RETURNED and type(values[0]) is bytes and call.callee.num_returns == 1:
             (ref,) = call.returns
             call.returns = call.kept = call.dependencies = ()
+            call.row.state = FINISHED
             ref._origin = call.id
             resolve(ref, values[0])
+        elif reply.outcome == ARGUMENT_LOST:
+            self._rebuild_arguments(call, {v.block for v in values if isinstance(v, Packed)})
         elif reply.outcome != RAISED_RETRIABLE or not self.retry(call):
-            adopt = self.core.refs.adopt_children
-            results: list[tuple[Payload, Sequence[object]]] = [(v, adopt(v)) for v in values]
-            if reply.outcome != RETURNED and not call.cancelled:
+            results = [(v, self.keep_for(call, index, v)) for index, v in enumerate(values)]
+            if reply.outcome != RETURNED and not call.cancelled and not call.is_rerun:
                 error, kept = results[-1]
                 assert isinstance(error, Packed)
                 results[-1] = error, (*kept, Unseen(self.core, error.error))
             self._finish(call, results)
+
+    def keep_for(self, call: Call, index: int, payload: Payload) -> Sequence[object]:
+        """Return what must live as long as a call's result."""
+        kept: Sequence[object] = self.core.refs.adopt_children(payload)
+        if type(payload) is Packed and payload.task:
+            kept = self.core.lineage.record(call, index, payload, kept)
+            if len(call.row.blocks) < _MOST_BLOCKS_SHOWN:
+                call.row.blocks += (payload.block,)
+        return kept
+
+    def report_consumed(self, call: Call, count: int) -> None:
+        if call.callee.options and call.callee.options.backpressure > 0:
+            self.core.link.post(Consumed(call.line.id, call.ticket, count))
 
     def retry(self, call: Call) -> bool:
         """Charge a call one retry and queue it again, if it may be retried."""
         if not call.retries_left or call.cancelled:
             return False
         call.retries_left -= 1
-        call.ticket = self.core.next_id()
-        call.callee.line.push(call)
+        self._next_attempt(call)
+        call.line.push(call)
         return True
 
     def fail(self, call: Call, error: Packed) -> None:
         if call.cancelled:
             error = failure(TaskCancelledError(TaskID.of(call.id, self.core.session)))
-        self._finish(call, [(error, ())])
+        if call.returns:
+            self._finish(call, [(error, ())])
 
     def cancel(self, call: Call, force: bool, recursive: bool) -> None:
         call.cancelled = True
-        if call.returns and not call.callee.line.interrupt(call, force, recursive):
+        if call.returns and not call.line.interrupt(call, force, recursive):
             self.fail(call, Packed(b""))
 
     def cancel_borrowed(self, ref: Ref, force: bool, recursive: bool) -> None:
@@ -199,7 +282,7 @@ class Caller:
             self.cancel(call, force=False, recursive=True)
 
     def unfinished(self) -> Iterator[Call]:
-        yield from self._waiting.values()
+        yield from self._waiting
         for line in self.open_lines.values():
             yield from line.sent.values()
             yield from (call for call in line.backlog if call.returns)
@@ -245,43 +328,51 @@ class Caller:
     def _unusual_returns(self, call: Call) -> Any:
         core, count = self.core, call.callee.num_returns
         if count == STREAMING:
-            call.stream = Stream(core, call)
-            return ObjectRefGenerator(call.stream, call.returns[0])
+            stream = call.stream = Stream(core, call)
+            return ObjectRefGenerator(stream, call.returns[0])
         if count > 1:
             more = [new_ref(core, core.next_id(), call) for _ in range(count - 1)]
             call.returns = (*call.returns, *more)
+            call.row.returns = tuple([ref._id for ref in call.returns])
             return list(call.returns)
         return call.returns[0] if count else None
 
-    def _await_dependencies(self, call: Call) -> None:
-        unready = [ref for ref in call.dependencies if ref._payload is None]
-        call.unresolved = len(unready)
-        line = call.callee.line
-        if line.ordered:
-            # It holds its place in the line, and later calls wait behind it.
-            line.backlog.append(call)
-        if unready:
-            self._waiting[call.id] = call
-            self.core.subscribe_all(unready, call)
-            if line.ordered:
-                line.flush()
-        else:
-            self.release(call)
+    def _next_attempt(self, call: Call) -> None:
+        row, call.line = call.row, call.callee.line
+        row.ticket = call.ticket = self.core.next_id()
+        row.attempt += 1
+        row.state, row.node = call.line.first_state, 0
+
+    def _rebuild_arguments(self, call: Call, lost: set[int]) -> None:
+        """Have the task wait here, where it holds no resources, for arguments to be made again."""
+        if call.cancelled:
+            self.fail(call, Packed(b""))
+            return
+        self._next_attempt(call)
+        mended = list(call.dependencies)
+        for index, ref in enumerate(mended):
+            if isinstance(ref._payload, Packed) and ref._payload.block in lost:
+                mended[index] = self.core.lineage.repair(ref, ref._payload)
+        call.kept, call.dependencies = (*call.kept, *call.dependencies), mended
+        self.await_dependencies(call)
 
     def _finish(self, call: Call, results: Sequence[tuple[Payload, Sequence[object]]]) -> None:
         """Resolve a call's references. The last result stands for all that have none."""
-        refs = call.returns
+        refs, last = call.returns, results[-1][0]
         call.returns = call.kept = call.dependencies = ()
-        call.args = b""
-        self._waiting.pop(call.id, None)
+        call.args, call.recipe = b"", None
+        call.row.state = FINISHED
+        if type(last) is Packed and last.error is not None:
+            call.row.state, call.row.error = FAILED, last.error[-_ERROR_SHOWN:]
+        self._waiting.discard(call)
         for index, ref in enumerate(refs):
             ref._origin = call.id
             resolve(ref, *results[min(index, len(results) - 1)])
         if call.stream:
             call.stream.end(*results[0])
             call.stream = None
-        if call.callee.line.ordered and call.callee.line.backlog:
-            call.callee.line.flush()
+        if call.line.ordered and call.line.backlog:
+            call.line.flush()
 
     def _on_cancel_request(self, message: CancelAtOwner) -> None:
         watch = self.core.refs.table.get(message.id)
@@ -289,7 +380,7 @@ class Caller:
             force = message.force and isinstance(call.callee.line, TaskLine)
             self.cancel(call, force, message.recursive)
 
-    def _on_line_news(self, message: AttemptLost | Covered | LineBroken) -> None:
+    def _on_line_news(self, message: News) -> None:
         if line := self.open_lines.get(message.line):
             # Replies that were sent before the news come before it.
             line.read_replies()
@@ -298,6 +389,7 @@ class Caller:
     def _on_delivery(self, message: Deliver) -> None:
         if line := self.open_lines.get(message.line):
             line.read_replies()
-            self.on_reply(line, decode_reply(message.packet))
+            for packet in message.packets:
+                self.on_reply(line, decode_reply(packet), message.node or self.core.node.number)
         if message.gifts:
             self.core.refs.accept_gifts(message.gifts)

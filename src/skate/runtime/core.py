@@ -2,22 +2,27 @@
 
 import functools
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Final
 
+from skate import system
 from skate.exceptions import GetTimeoutError, LocalRayletDiedError, RayError, RaySystemError
 from skate.runtime.caller import Caller
 from skate.runtime.courier import Courier
 from skate.runtime.interrupts import guard_signals
+from skate.runtime.journal import Journal
+from skate.runtime.lineage import Lineage
 from skate.runtime.link import Link
 from skate.runtime.object_ref import BORROWED, FETCHED, has_failed, new_ref
 from skate.runtime.pump import Pump, Waiter
 from skate.runtime.references import Ref, References, stale_error
 from skate.runtime.values import Values, report_unseen
 from skate.wire.connection import Connection, InboxWriter
-from skate.wire.messages import Answer, Fetch, Lend, Ping, Welcome
-from skate.wire.packets import COUNTER_BITS, PACKET_LIMIT, failure
+from skate.wire.messages import Answer, Fetch, Forget, Lend, MoreIds, Ping, Welcome
+from skate.wire.packets import FUNCTION_BIT, PACKET_LIMIT, PROCESS_BITS, failure, ids_of
 
 if TYPE_CHECKING:
     from skate.runtime.subscriptions import Loops
@@ -41,7 +46,8 @@ class Core:
         self.session = welcome.session
         self.job = welcome.job
         self.node = welcome.node
-        self.address = "local"
+        # Empty in a cluster of one.
+        self.address = welcome.address
         self.env_vars = dict(welcome.env_vars)
         # Why this runtime can no longer be used.
         self.closed: RayError | None = None
@@ -50,8 +56,8 @@ class Core:
         # A task is running here, so waiting gives its CPU to others; and it has done so.
         self.may_lend = self.has_lent = False
         self.on_node_gone: Callable[[], None] = lambda: None
-        first = self.process << COUNTER_BITS
-        self.next_id = iter(range(first + 1, first + (1 << COUNTER_BITS))).__next__
+        later_ids = chain.from_iterable(iter(self._more_ids, None))
+        self.next_id = chain(ids_of(self.process), later_ids).__next__
         # Replies are read into this, under the lock.
         self.buffer = memoryview(bytearray(PACKET_LIMIT))
         self.pump = Pump()
@@ -59,7 +65,11 @@ class Core:
         self.link = Link(self, connection, InboxWriter(connection.fds.popleft(), self.process))
         self.refs = References(self)
         self.values = Values(self, connection.fds.popleft())
+        self.journal = Journal(self)
+        self.lineage = Lineage(self)
         self.caller = Caller(self)
+        self.link.handlers[Forget] = self._on_forget
+        self.forget_function: Callable[[int], None] = lambda _: None
         self.printer = Courier("skate-output")
         self.callbacks = Courier("skate-callbacks")
         self.unseen_errors: deque[str] = deque()
@@ -109,7 +119,7 @@ class Core:
     def get(self, ref: Ref, timeout: float | None) -> Any:
         if ref._payload is None and not self.wait_until_ready((ref,), 1, timeout):
             raise GetTimeoutError(f"{ref} was not ready after {timeout} s.")
-        return ref._core.values.read(ref)
+        return ref._core.values.read(ref, timeout)
 
     def get_all(self, refs: list[Ref], timeout: float | None) -> list[Any]:
         """Return the values, or raise an error as soon as there is one."""
@@ -123,7 +133,7 @@ class Core:
             )
         if any(ref._core is not self for ref in unusual):
             return [self.get(ref, timeout) for ref in refs]
-        return self.values.read_all(refs)
+        return self.values.read_all(refs, timeout)
 
     def wait_until_ready(
         self, refs: Sequence[Ref], count: int, timeout: float | None, kind: type[Waiter] = Waiter
@@ -221,7 +231,9 @@ class Core:
                 line.close_sockets()
 
     def _block_lending(self, waiter: Waiter, timeout: float | None) -> bool:
-        if not any(line.unserved and line.sent for line in self.caller.task_lines.values()):
+        if not any(
+            line.unserved and line.sent for line in list(self.caller.open_task_lines.values())
+        ):
             brief = _PATIENCE_SECONDS if timeout is None else min(timeout, _PATIENCE_SECONDS)
             if self.pump.block(waiter, brief) or brief == timeout:
                 return waiter.remaining <= 0
@@ -232,12 +244,29 @@ class Core:
         finally:
             self.lend(-1)
 
-    def _housekeep(self) -> None:
+    def _more_ids(self) -> range:
+        with self.lock:
+            number = self.node.number << PROCESS_BITS | system.next_number(self.values.arena_fd)
+            self.link.post(MoreIds(number))
+        return ids_of(number)
+
+    def _on_forget(self, message: Forget) -> None:
+        if message.id & FUNCTION_BIT:
+            self.forget_function(message.id)
+        else:
+            self.lineage.lent.pop(message.id, None)
+
+    def _housekeep(self) -> float | None:
         while self._chores:
             self._chores.popleft()()
         while self.unseen_errors:
             self.printer.send(functools.partial(report_unseen, self.unseen_errors.popleft()))
-        if self.values.recent_pins:
-            self.values.expire_pins()
+        due = self.journal.due
+        if due is not None and due <= time.monotonic():
+            self.journal.flush()
+            due = self.journal.due
+        if self.values.recent_pins and (pins_due := self.values.expire_pins()):
+            due = pins_due
         if self.refs.has_news:
             self.link.post()
+        return due

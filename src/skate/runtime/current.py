@@ -13,3 +13,11 @@ core: "Core | None" = None
 executor: "Executor | None" = None
 # The call that this thread or asyncio task is executing.
 call: "ContextVar[Spec | None]" = ContextVar("call", default=None)
+# Stands for all that a call's place depends on besides its options: the runtime, and the placement
+# group that the running task passes on. What was worked out under another scope is out of date.
+scope = object()
+
+
+def enter(new: "Core | None") -> None:
+    global core, scope
+    core, scope = new, object()

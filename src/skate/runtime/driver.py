@@ -3,46 +3,75 @@
 import contextlib
 import functools
 import os
+import signal
+import socket
 import sys
+from collections.abc import Callable
 from typing import Final
 
 from skate import system
 from skate.exceptions import RaySystemError
-from skate.runtime import current, fork_safety, interrupts  # noqa: F401 - it registers a hook
+from skate.runtime import current, fork_safety, interrupts, launch  # noqa: F401 - for its hook
 from skate.runtime.core import Core
 from skate.runtime.pump import Waiter
-from skate.wire.connection import Connection, adopt_socket
-from skate.wire.messages import Configure, Goodbye, Hello, Job, NodeInfo, Output, Welcome
+from skate.wire.connection import Connection
+from skate.wire.messages import ConfigureNode, Goodbye, Hello, Output, Welcome
+from skate.wire.records import Job, NodeInfo
 
+_WELCOME_SECONDS: Final = 60.0
 _SHUTDOWN_SECONDS: Final = 10.0
 
 
 class Driver:
-    """This process as the driver of a job, on a node that it has started."""
+    """This process as the driver of a job."""
 
-    def __init__(self, job: Job, node: NodeInfo) -> None:
-        system.allow_many_descriptors()
-        self._node_pid, fd = system.spawn_python("skate.node.main", os.environ)
-        connection = Connection(adopt_socket(fd))
+    def __init__(self, connection: Connection, own_node_pid: int) -> None:
+        self._own_node_pid = own_node_pid
         try:
-            connection.send(Configure(node, os.getpid()))
-            preload = ["numpy"] if "numpy" in sys.modules else []
-            connection.send(Hello(job, os.getpid(), preload))
-            connection.flush(block=True)
+            if not connection.received and not system.wait_readable(
+                connection.fd, _WELCOME_SECONDS
+            ):
+                raise ConnectionError("The cluster's head has not answered for a minute.")
             welcome = connection.next_message()
             if not isinstance(welcome, Welcome):
-                raise RaySystemError("The node failed to start; see its error output above.")
+                raise ConnectionError("The node ended before it had admitted this driver.")
         except BaseException:
             connection.close()
-            self._reap_node()
+            self._stop_own_node()
             raise
-        self.core = current.core = Core(connection, welcome)
+        self.core = Core(connection, welcome)
         self.core.link.handlers[Output] = self._on_output
+        current.enter(self.core)
         self.core.start()
         interrupts.guard_signals()
 
+    @classmethod
+    def start_alone(cls, job: Job, node: NodeInfo) -> "Driver":
+        """Start a cluster of one, which ends with this process."""
+        system.allow_many_descriptors()
+        daemon, connection = launch.spawn(ConfigureNode(node, "", os.getpid()), None, _hello(job))
+        return cls(connection, daemon.pid)
+
+    @classmethod
+    def join(cls, job: Job, address: str, describe_bare_node: Callable[[], NodeInfo]) -> "Driver":
+        """Join a cluster through a node on this machine, which is started if there is none."""
+        system.allow_many_descriptors()
+        infos = [node.info for node in launch.read_load(address).nodes if not node.info.death]
+        lasting = sorted((i for i in infos if not i.serves_one_driver), key=lambda i: not i.is_head)
+        own_node_pid, sock = 0, next(filter(None, map(_connect_locally, lasting)), None)
+        if sock is None:
+            daemon = launch.start_node(ConfigureNode(describe_bare_node(), address, os.getpid()))
+            assert daemon.node
+            own_node_pid, sock = daemon.pid, _connect_locally(daemon.node)
+            if sock is None:
+                raise ConnectionError("The node that was started for this driver has ended.")
+        connection = Connection(sock)
+        connection.send(_hello(job))
+        connection.flush(block=True)
+        return cls(connection, own_node_pid)
+
     def shut_down(self) -> None:
-        """End the job and the node, and print the last of the workers' output."""
+        """End the job, and print the last of its workers' output."""
         core = self.core
         reason = RaySystemError("The runtime has been shut down.")
         gone = Waiter(core.pump, 1)
@@ -55,27 +84,47 @@ class Driver:
             with core.lock:
                 core.on_node_gone = on_node_gone
                 core.link.post(Goodbye())
-            if not core.closed and not core.pump.block(gone, _SHUTDOWN_SECONDS):
-                system.kill_family(self._node_pid)
+            if not core.closed:
+                core.pump.block(gone, _SHUTDOWN_SECONDS)
         finally:
             core.close(reason)
-            current.core = None
+            current.enter(None)
             interrupts.unguard_signals()
-            self._reap_node()
+            self._stop_own_node()
             core.callbacks.finish(wait=False)
             core.printer.finish(wait=True)
-        if os.path.exists(core.node.spill_dir):
+        if self._own_node_pid and os.path.exists(core.node.spill_dir):
             # The node was killed before it could do this itself.
             import shutil
 
             shutil.rmtree(core.node.spill_dir, ignore_errors=True)
 
-    def _reap_node(self) -> None:
+    def _stop_own_node(self) -> None:
+        pid = self._own_node_pid
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(self._node_pid, 0)
+            if pid and os.waitpid(pid, os.WNOHANG) == (0, 0):
+                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGCONT)
+                launch.reap(pid)
 
     def _on_output(self, message: Output) -> None:
         self.core.printer.send(functools.partial(_print, message))
+
+
+def _hello(job: Job) -> Hello:
+    return Hello(job, ["numpy"] if "numpy" in sys.modules else [])
+
+
+def _connect_locally(node: NodeInfo) -> socket.socket | None:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.setblocking(True)
+        sock.connect(system.local_address(node.id))
+        system.peer_process(sock)
+    except OSError:
+        sock.close()
+        return None
+    return sock
 
 
 def _print(message: Output) -> None:

@@ -15,13 +15,14 @@ from skate.exceptions import AsyncioActorExit, TaskCancelledError
 from skate.runtime import current, interrupts
 from skate.runtime.core import Core
 from skate.runtime.object_ref import new_ref, resolve
-from skate.runtime.polling import Poller
 from skate.runtime.references import Ref
 from skate.runtime.streams import DynamicObjectRefGenerator
 from skate.runtime.task_errors import pack_task_error
+from skate.runtime.values import BlocksLost
 from skate.wire.ids import TaskID
-from skate.wire.messages import ActorSpec, Cancel, CloseLine, Consumed, Deliver, Forget
+from skate.wire.messages import Cancel, CloseLine, Consumed, Deliver
 from skate.wire.packets import (
+    ARGUMENT_LOST,
     DYNAMIC,
     PACKET_LIMIT,
     RAISED,
@@ -29,6 +30,7 @@ from skate.wire.packets import (
     STREAMING,
     YIELDED,
     CallOptions,
+    Packed,
     Payload,
     Reply,
     Spec,
@@ -36,12 +38,18 @@ from skate.wire.packets import (
     encode,
     failure,
 )
+from skate.wire.polling import Poller
+from skate.wire.records import ActorSpec, Shape
 
 _SEND_NOW = system.SEND_NOW
 _NO_KEYWORDS: dict[str, Any] = {}
 
 # A reply, and the references that must live until the caller holds them.
 Outcome = tuple[Reply, Sequence[Ref]]
+
+
+class _NotStarted(Exception):
+    """Its argument is the task's arguments that are lost."""
 
 
 class Route:
@@ -68,7 +76,7 @@ class Outflow:
         # Once an item has gone through the node, all that follows does, to stay in order.
         self.relayed = False
         self._executor = executor
-        self._ticket = spec.ticket
+        self._spec = spec
         self._limit = limit
         self._yielded = 0
         self._consumed = 0
@@ -78,7 +86,9 @@ class Outflow:
         """Send an item. If the caller is too far behind, return what to wait for."""
         core = self._executor.core
         payload, kept = core.values.pack(item)
-        reply = Reply(self._ticket, (payload,), YIELDED, self._yielded)
+        reply = Reply(
+            self._spec.ticket, (self._executor.sign(self._spec, payload),), YIELDED, self._yielded
+        )
         self.relayed = self._executor.send(self.route, reply, kept, self.relayed)
         with core.lock:
             self._yielded += 1
@@ -96,7 +106,7 @@ class Outflow:
 class Executor:
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.resources: dict[str, int] = {}
+        self.shape = Shape()
         self.devices: tuple[int, ...] = ()
         self.actor: ActorSpec | None = None
         self.restarts = 0
@@ -117,8 +127,8 @@ class Executor:
             Cancel: self._on_cancel,
             Consumed: self._on_consumed,
             CloseLine: self._on_line_closed,
-            Forget: self._on_forget,
         }
+        core.forget_function = self._forget
 
     def run(self, route: Route, spec: Spec, find: Callable[[Any], Any]) -> Outcome | None:
         """Run a call whose function is `find(spec.target)`. Return what to send, if anything."""
@@ -155,16 +165,22 @@ class Executor:
                 return function(*args)
             values = []
         else:
-            args, *values = self.core.values.unpack_all((spec.args, *spec.values))
+            payloads = (spec.args, *spec.values)
+            try:
+                # An actor must keep its calls' order, so it waits for what is lost to be rebuilt.
+                args, *values = self.core.values.unpack_all(payloads, self.actor is not None)
+            except BlocksLost as lost:
+                raise _NotStarted(tuple(payloads[index] for index in lost.indices)) from None
         args, kwargs = place_arguments(args, values)
         return function(*args, **kwargs)
 
     def open_parcel(self, spec: Spec) -> Spec:
         parcel = self.core.refs.adopt_one(spec.parcel)
         self.core.wait_until_ready([parcel], 1, None)
-        if not isinstance(parcel._payload, bytes):
+        assert isinstance(parcel._payload, Packed)
+        if parcel._payload.error is not None:
             raise self.core.values.error_of(parcel)
-        return decode_spec(parcel._payload)
+        return decode_spec(parcel._payload.data)
 
     def open_outflow(self, route: Route, spec: Spec, options: CallOptions) -> Outflow:
         outflow = self.outflows[spec.ticket] = Outflow(self, route, spec, options.backpressure)
@@ -186,7 +202,13 @@ class Executor:
         if type(parts) is bytes:
             return Reply(spec.ticket, (parts,)), ()
         payload, kept = self.core.values.pack_parts(parts)  # type: ignore[arg-type]
-        return Reply(spec.ticket, (payload,)), kept
+        return Reply(spec.ticket, (self.sign(spec, payload),)), kept
+
+    def sign(self, spec: Spec, payload: Payload) -> Payload:
+        """Name in a large result the task that can make it again, should its node die."""
+        if type(payload) is Packed and payload.block and self.core.address and not self.actor:
+            payload.task = spec.task or spec.ticket
+        return payload
 
     def raised(self, spec: Spec, error: BaseException) -> Outcome | None:
         if self.exiting and isinstance(error, SystemExit | AsyncioActorExit):
@@ -195,6 +217,8 @@ class Executor:
             raise error
         if spec.ticket in self.cancelled:
             return self.cancelled_reply(spec.ticket, spec.task), ()
+        if isinstance(error, _NotStarted):
+            return Reply(spec.ticket, error.args[0], ARGUMENT_LOST), ()
         packed, kept = pack_task_error(self.core, self.name_of(spec), error)
         outcome = RAISED
         if spec.options and spec.options.retry_on:
@@ -233,7 +257,7 @@ class Executor:
                 pass
             except ConnectionError:
                 return False
-        self.core.link.post(Deliver(route.line, packet, [ref._id for ref in kept]))
+        self.core.link.post(Deliver(route.line, [packet], [ref._id for ref in kept]))
         return True
 
     def function(self, key: int) -> Any:
@@ -269,7 +293,7 @@ class Executor:
         try:
             for item in islice(result, count + 1):
                 payload, refs = self.core.values.pack(item)
-                payloads.append(payload)
+                payloads.append(self.sign(spec, payload))
                 kept += refs
         except Exception as error:
             # What a generator yielded before it failed is good.
@@ -308,9 +332,9 @@ class Executor:
             if outflow.route.line == message.line:
                 self._on_cancel(Cancel(message.line, ticket, force=False, recursive=False))
 
-    def _on_forget(self, message: Forget) -> None:
+    def _forget(self, key: int) -> None:
         # Its finalizers are the user's code, which must not run under the lock.
-        forgotten = [self.functions.pop(message.function, None)]
+        forgotten = [self.functions.pop(key, None)]
         self.core.callbacks.send(forgotten.clear)
 
 

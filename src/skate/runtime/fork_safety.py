@@ -7,7 +7,8 @@ from skate.runtime import current, interrupts
 
 def _leave_runtime() -> None:
     if core := current.core:
-        current.core = current.executor = None
+        current.enter(None)
+        current.executor = None
         core.abandon_after_fork()
         interrupts.unguard_signals()
 

@@ -34,7 +34,9 @@ def publish(core: "Core", key: int, name: str, function: object) -> Ref:
     except Exception as error:
         raise TypeError(f"Cannot pickle {name}{_culprit(core, function)}: {error}") from error
     pickled = parts if isinstance(parts, bytes) else parts.chunks[0]
-    payload, kept = (parts, ()) if isinstance(parts, bytes) else core.values.pack_parts(parts)
+    payload, kept = (
+        (parts, ()) if isinstance(parts, bytes) else core.values.pack_parts(parts, inline=True)
+    )
     with core.lock:
         ref = core.refs.hold_new(key, None)
         core.link.post(Share([(key, payload)]))

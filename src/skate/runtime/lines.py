@@ -4,14 +4,19 @@ Calls go out at once while the socket has room, and otherwise wait in the line's
 come back on the same socket. A warm call involves nobody but the caller and one worker.
 """
 
+import itertools
 import socket
-from collections import deque
-from typing import TYPE_CHECKING
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from msgspec.structs import replace
 
 from skate import system
-from skate.exceptions import RaySystemError, WorkerCrashedError
+from skate.exceptions import NodeDiedError, RayError, RaySystemError, WorkerCrashedError
 from skate.runtime.calls import Call
 from skate.runtime.object_ref import new_ref
+from skate.wire.framing import FRAME_LIMIT
 from skate.wire.messages import (
     AttemptLost,
     Cancel,
@@ -21,7 +26,7 @@ from skate.wire.messages import (
     LineBroken,
     OpenActorLine,
     OpenTaskLine,
-    Shape,
+    Returned,
 )
 from skate.wire.packets import (
     PACKET_LIMIT,
@@ -31,7 +36,9 @@ from skate.wire.packets import (
     decode_spec,
     encode,
     failure,
+    home_of,
 )
+from skate.wire.records import QUEUED, SUBMITTED, Shape
 
 if TYPE_CHECKING:
     from skate.runtime.caller import Caller
@@ -39,10 +46,17 @@ if TYPE_CHECKING:
 _SEND_NOW = system.SEND_NOW
 _RECEIVE_NOW = system.RECEIVE_NOW
 
+# A task follows its arguments to another node if that has this many bytes more of them.
+_WORTH_FOLLOWING: Final = 1 << 20
+
+News = AttemptLost | Covered | LineBroken | Returned
+
 
 class Line:
     # Calls go out in the order of submission, even when one has to wait for an argument.
     ordered = False
+    # The state in the task table of a call that is ready to go.
+    first_state = QUEUED
 
     def __init__(self, caller: "Caller") -> None:
         self.caller = caller
@@ -58,6 +72,8 @@ class Line:
         self._sock: socket.socket
         self._writable = False
         self._flushing = False
+        # Gives each call's place among those to its actor.
+        self.count: Callable[[], int] = itertools.repeat(0).__next__
 
     def outstanding(self) -> int:
         return len(self.sent) + len(self.backlog)
@@ -67,6 +83,13 @@ class Line:
             self.backlog.append(call)
             if self._writable or not self.id:
                 self.flush()
+
+    def release(self, call: Call) -> None:
+        """Send a call whose arguments have become ready."""
+        if self.ordered:
+            self.flush()
+        else:
+            self.push(call)
 
     def flush(self) -> None:
         """Write as much of the backlog as the socket takes."""
@@ -103,7 +126,7 @@ class Line:
                 self._writable = False
                 self._core.pump.unwatch(self._sock.fileno())
                 return
-            on_reply(self, decode_reply(buffer[:size]))
+            on_reply(self, decode_reply(buffer[:size]), self._core.node.number)
             if not self.sent:
                 return
 
@@ -114,7 +137,7 @@ class Line:
         self._core.link.post(Cancel(self.id, call.ticket, force, recursive))
         return True
 
-    def on_news(self, message: AttemptLost | Covered | LineBroken) -> None:
+    def on_news(self, message: News) -> None:
         assert isinstance(message, LineBroken)
         calls, self.sent = list(self.sent.values()), {}
         self.close()
@@ -132,7 +155,7 @@ class Line:
         self.backlog += later
         # Tickets must rise along the line, for the next mark to tell which calls have started.
         for call in self.backlog:
-            call.ticket = self._core.next_id()
+            call.row.ticket = call.ticket = self._core.next_id()
         if self.backlog:
             self.flush()
 
@@ -171,7 +194,11 @@ class Line:
             spec.task = call.id
         packet = encode(spec)
         if len(packet) > PACKET_LIMIT:
-            packet = self._parcel(call, packet)
+            if len(packet) > FRAME_LIMIT - PACKET_LIMIT:
+                text = f"The small arguments of {callee.name} come to over {FRAME_LIMIT} bytes."
+                self.caller.fail(call, failure(RaySystemError(text)))
+                return True
+            packet = self._parcel(call, spec, packet)
         try:
             self._sock.send(packet, _SEND_NOW)
         except BlockingIOError:
@@ -183,9 +210,11 @@ class Line:
         self.sent[call.ticket] = call
         return True
 
-    def _parcel(self, call: Call, packet: bytes) -> bytes:
+    def _parcel(self, call: Call, spec: Spec, packet: bytes) -> bytes:
         """Leave an oversized spec with the node, and return a packet that points to it."""
-        parcel = new_ref(self._core, self._core.next_id(), 0, packet)
+        parcel = new_ref(
+            self._core, self._core.next_id(), 0, Packed(packet, refs=tuple(spec.children))
+        )
         self._core.refs.share([parcel])
         parcel._payload = b""
         call.kept, callee = (*call.kept, parcel), call.callee
@@ -206,12 +235,15 @@ class Line:
 
 
 class ActorLine(Line):
+    first_state = SUBMITTED
+
     def __init__(self, caller: "Caller", actor: int, group: str, ordered: bool) -> None:
         super().__init__(caller)
         self.ordered = ordered
         self._address = (actor, group)
+        self.count = itertools.count().__next__
 
-    def on_news(self, message: AttemptLost | Covered | LineBroken) -> None:
+    def on_news(self, message: News) -> None:
         super().on_news(message)
         if self.error:
             self.caller.actor_lines.pop(self._address, None)
@@ -229,7 +261,7 @@ class TaskLine(Line):
 
     def __init__(self, caller: "Caller", shape: Shape) -> None:
         super().__init__(caller)
-        self._shape = shape
+        self.shape = shape
         self._far_end: socket.socket
         self._asked = 0
         # Workers were asked for, and no reply has shown since that any has come.
@@ -245,7 +277,7 @@ class TaskLine(Line):
             self._withdraw()
         return super().interrupt(call, force, recursive)
 
-    def on_news(self, message: AttemptLost | Covered | LineBroken) -> None:
+    def on_news(self, message: News) -> None:
         if isinstance(message, Covered):
             self._asked = message.workers
             self._ask_for_workers()
@@ -253,22 +285,56 @@ class TaskLine(Line):
             super().on_news(message)
             # Later tasks get a try of their own.
             self.error = None
+        elif isinstance(message, Returned):
+            self._take_back(message.tickets)
         elif (call := self.sent.pop(message.ticket, None)) and not self.caller.retry(call):
-            retries = call.callee.max_retries
-            text = (
-                f"The worker that ran {call.callee.name} {message.reason}, "
-                f"and no retry is left (max_retries={retries})."
-            )
-            self.caller.fail(call, failure(WorkerCrashedError(text)))
+            name, retries = call.callee.name, call.callee.max_retries
+            ending = f"{message.reason}, and no retry is left (max_retries={retries})."
+            error: RayError = WorkerCrashedError(f"The worker that ran {name} {ending}")
+            if message.node_died:
+                error = NodeDiedError(f"{name} was lost: {ending}")
+            self.caller.fail(call, failure(error))
+
+    def release(self, call: Call) -> None:
+        shape, line = self.shape, self
+        if self._core.address and not (shape.selectors or shape.group or shape.spread):
+            bytes_on: Counter[int] = Counter()
+            for ref in call.dependencies:
+                if type(payload := ref._payload) is Packed and payload.block:
+                    bytes_on[home_of(payload.block)] += sum(payload.sizes)
+            for node, size in bytes_on.most_common(1):
+                if size - bytes_on[self._core.node.number] >= _WORTH_FOLLOWING:
+                    line = self.caller.task_line(replace(shape, near=node))
+        call.line = line
+        line.push(call)
+
+    def _take_back(self, tickets: list[int]) -> None:
+        calls = [self.sent.pop(ticket) for ticket in tickets if ticket in self.sent]
+        for call in calls:
+            call.row.spillbacks += 1
+            if call.cancelled:
+                self.caller.fail(call, Packed(b""))
+        self.backlog.extendleft(reversed(calls))
+        if not self.shape.near:
+            self.flush()
+            return
+        # The node that has their arguments is busy, so they may as well run anywhere.
+        self._withdraw()
+        while self.backlog:
+            if (call := self.backlog.popleft()).returns:
+                call.line = call.callee.line
+                call.line.push(call)
 
     def close_sockets(self) -> None:
         super().close_sockets()
         self._far_end.close()
+        del self.caller.open_task_lines[self.id]
 
     def _announce(self, far_end: socket.socket) -> None:
         self._far_end = far_end
+        self.caller.open_task_lines[self.id] = self
         self._asked = 0
-        self._core.link.post(OpenTaskLine(self.id, self._shape), fds=[far_end.fileno()])
+        self._core.link.post(OpenTaskLine(self.id, self.shape), fds=[far_end.fileno()])
         self.caller.close_spare_task_lines()
 
     def _ask_for_workers(self) -> None:
@@ -277,7 +343,7 @@ class TaskLine(Line):
             # Doubling keeps a burst of any size to a few messages.
             self._asked = tasks if tasks <= 2 else 2 * tasks
             self.unserved = True
-            self._core.link.post(Demand(self.id, self._asked, self._core.depth))
+            self._core.link.post(Demand(self.id, self._asked, self._core.depth, tasks))
 
     def _on_event(self, mask: int) -> None:
         self.unserved = False

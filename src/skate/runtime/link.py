@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from skate.exceptions import GetTimeoutError
 from skate.runtime.pump import Waiter
 from skate.wire.connection import Connection, InboxWriter
 from skate.wire.messages import Answer, Message, Request
@@ -20,8 +21,7 @@ class Link:
         self._core = core
         self._connection = connection
         self._inbox = inbox
-        self._asking: dict[int, Waiter] = {}
-        self._answers: dict[int, Answer] = {}
+        self._asking: dict[int, Callable[[Answer | None], None]] = {}
         core.pump.watch(connection.fd, self._on_readable)
 
     def post(self, *messages: Message, fds: Sequence[int] = ()) -> None:
@@ -35,30 +35,46 @@ class Link:
                 with contextlib.suppress(ConnectionError):
                     self._inbox.post(news, fds)
 
-    def ask(self, expect: type[_A], kind: Callable[..., Request], *fields: object) -> _A:
-        """Send a request, and block for its answer."""
+    def ask_later(
+        self, then: Callable[[Answer | None], None], kind: Callable[..., Request], *fields: object
+    ) -> None:
+        """Send a request. `then` runs under the lock, with None if the runtime ends first."""
         core = self._core
-        request = core.next_id()
-        waiter = Waiter(core.pump, 1)
-        try:
-            with core.lock:
-                core.check_open()
-                self._asking[request] = waiter
-                self.post(kind(request, *fields))
-            core.pump.block(waiter, None)
-        finally:
-            self._asking.pop(request, None)
-            answer = self._answers.pop(request, None)
-        if answer is None:
+        with core.lock:
             core.check_open()
-        assert isinstance(answer, expect)
-        return answer
+            request = core.next_id()
+            self._asking[request] = then
+            self.post(kind(request, *fields))
+
+    def ask(
+        self,
+        expect: type[_A],
+        kind: Callable[..., Request],
+        *fields: object,
+        timeout: float | None = None,
+        keep: object = None,
+    ) -> _A:
+        """Send a request, and block for its answer. `keep` lives until that comes, come what may."""
+        core = self._core
+        waiter, answers = Waiter(core.pump, 1), []
+
+        def then(answer: Answer | None, _: object = keep) -> None:
+            answers.append(answer)
+            waiter(None)
+
+        self.ask_later(then, kind, *fields)
+        if not core.pump.block(waiter, timeout):
+            raise GetTimeoutError(f"The object had not arrived on this node after {timeout:g} s.")
+        if answers[0] is None:
+            core.check_open()
+        assert isinstance(answers[0], expect)
+        return answers[0]
 
     def close(self) -> None:
         self._core.pump.unwatch(self._connection.fd)
         self.close_sockets()
-        for waiter in list(self._asking.values()):
-            waiter(None)
+        while self._asking:
+            self._asking.popitem()[1](None)
 
     def close_sockets(self) -> None:
         self._connection.close()
@@ -70,9 +86,8 @@ class Link:
             message = received.popleft()
             if not isinstance(message, Answer):
                 self.handlers[type(message)](message)
-            elif waiter := self._asking.pop(message.request, None):
-                self._answers[message.request] = message
-                waiter(None)
+            elif then := self._asking.pop(message.request, None):
+                then(message)
 
     def _on_readable(self, _: int) -> None:
         still_open = self._connection.read()

@@ -100,7 +100,13 @@ class ObjectRef(Generic[T_co]):
     def __await__(self) -> Generator[Any, None, T_co]:
         if self._payload is None:
             yield from self._core.loops.until_ready(self)
-        value: T_co = self._core.values.read(self)
+        value: T_co
+        if type(self._payload) is not bytes and self._core.values.is_remote(self):
+            import asyncio
+
+            value = yield from asyncio.to_thread(self._core.values.read, self).__await__()
+        else:
+            value = self._core.values.read(self)
         return value
 
     def _on_completed(self, callback: Callable[[Any], object]) -> Self:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from skate import system
-from skate.runtime.polling import Poller
+from skate.wire.polling import Poller
 
 _NAP_SECONDS: Final = 0.002
 # The kernel refuses timeouts of more than 24 days.
@@ -55,8 +55,8 @@ class Pump:
         self.active = False
         self.urgent = 0
         self.closed = False
-        # Runs after every round of events.
-        self.housekeep: Callable[[], None] = lambda: None
+        # Runs after every round of events, and says by what monotonic time it must run again.
+        self.housekeep: Callable[[], float | None] = lambda: None
         self._handlers: dict[int, Handler] = {}
         self._leader_asleep = False
         self._doorbell = system.Doorbell()
@@ -83,6 +83,12 @@ class Pump:
         if self._leader_asleep:
             self._leader_asleep = False
             self._doorbell.ring()
+
+    def replan(self) -> None:
+        """Housekeeping has a new deadline."""
+        self.nudge()
+        if self._parked:
+            self._rouse()
 
     def hurry(self) -> None:
         """Count one more urgent matter. Whoever settles it takes one from `urgent`."""
@@ -185,7 +191,7 @@ class Pump:
                     self.leader = None
                 elif self.leader is None:
                     self._handle(self.poller.wait(0), True)
-                self.housekeep()
+                due = self.housekeep()
                 busy, self.active = self.active, False
                 if self.leader is not None:
                     self._parked = not busy
@@ -193,8 +199,11 @@ class Pump:
                     self.leader = me
                     self._leader_asleep = True
                 leading, parked = self.leader is me, self._parked
+            timeout = None if due is None else max(due - time.monotonic(), 0)
+            # Neither urgency nor parking cancels the look that activity is owed.
+            if busy or self.active or not (leading or parked):
+                timeout = _NAP_SECONDS
             if leading:
-                # Urgency does not cancel the tick that activity is owed.
-                events = self.poller.wait(_NAP_SECONDS if busy or self.active else None)
+                events = self.poller.wait(timeout)
             else:
-                self._alarm.acquire(timeout=-1 if parked else _NAP_SECONDS)
+                self._alarm.acquire(timeout=-1 if timeout is None else timeout)

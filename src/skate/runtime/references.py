@@ -78,7 +78,7 @@ class References:
                         core.subscribe(ref, self._keep_promise)
                         core.pump.hurry()
                     else:
-                        core.values.excuse(ref)
+                        self._pass_on(ref)
             if fresh:
                 core.link.post(Share(fresh))
 
@@ -173,11 +173,16 @@ class References:
         if not self.has_news:
             self.mark_news()
 
+    def _pass_on(self, ref: Ref) -> None:
+        if ref._kept:
+            self._core.values.excuse(ref)
+            self._core.lineage.lend(ref)
+
     def _keep_promise(self, ref: Ref) -> None:
         assert ref._payload is not None
         self.promised.discard(ref)
         self._core.pump.urgent -= 1
-        self._core.values.excuse(ref)
+        self._pass_on(ref)
         self._core.link.post(Values([(ref._id, ref._payload)]))
 
     def _on_values(self, message: Values) -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final, Generic, NoReturn, Self, TypeVar
 
 from skate.runtime.object_ref import ObjectRef, has_failed, new_ref, resolve
 from skate.runtime.references import Ref
-from skate.wire.messages import Consumed
 from skate.wire.packets import NOTHING, Payload
 
 if TYPE_CHECKING:
@@ -26,8 +25,6 @@ class Stream:
         # the stream, so `wait` and `await` need nothing special.
         self.upcoming = new_ref(core, core.next_id(), call.id)
         self._call: Call | None = call
-        options = call.callee.options
-        self._throttled = options is not None and options.backpressure > 0
         self._received = 0
         self._consumed = 0
 
@@ -43,7 +40,8 @@ class Stream:
         item = self.upcoming
         self.upcoming = new_ref(self.core, self.core.next_id(), item._origin)
         self.items.append(item)
-        resolve(item, payload, self.core.refs.adopt_children(payload))
+        assert self._call
+        resolve(item, payload, self.core.caller.keep_for(self._call, index, payload))
 
     def end(self, payload: Payload, kept: Sequence[object]) -> None:
         self._call = None
@@ -69,8 +67,8 @@ class Stream:
         self._report()
 
     def _report(self) -> None:
-        if self._throttled and (call := self._call):
-            self.core.link.post(Consumed(call.callee.line.id, call.ticket, self._consumed))
+        if self._call:
+            self.core.caller.report_consumed(self._call, self._consumed)
 
 
 class ObjectRefGenerator(Generic[T_co]):

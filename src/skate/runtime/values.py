@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from skate.exceptions import RaySystemError, RayTaskError, UnserializableException
+from skate.exceptions import ObjectLostError, RaySystemError, RayTaskError, UnserializableException
 from skate.objects.serialization import Parts, Serializer
-from skate.runtime.object_ref import ObjectRef
+from skate.runtime.object_ref import ObjectRef, new_ref
 from skate.runtime.references import PinnedBlock, Ref, reduce_nested, stale_error
 from skate.wire.messages import Allocate, Pin, Placed
-from skate.wire.packets import INLINE_LIMIT, Packed, Payload
+from skate.wire.packets import INLINE_LIMIT, Packed, Payload, home_of
 
 if TYPE_CHECKING:
     from skate.objects.arena import Arena
@@ -22,8 +22,18 @@ if TYPE_CHECKING:
 _CARRY_LIMIT: Final = 32 * 1024
 # The blocks that were read last stay pinned this long, in case the next call reads them again.
 _LINGER_SECONDS: Final = 0.005
+# A copy from another node gets at least this long, however short the timeout.
+_LEAST_PATIENCE: Final = 0.1
 
+_Pinned = tuple[int | str | Packed, PinnedBlock]
 Views = Sequence[bytes | memoryview]
+
+
+class BlocksLost(Exception):
+    """Some of the payloads being read were on a node that has died, and can be computed again."""
+
+    def __init__(self, indices: list[int]) -> None:
+        self.indices = indices
 
 
 class Unseen:
@@ -50,9 +60,9 @@ class Values:
     def __init__(self, core: "Core", arena_fd: int) -> None:
         self.serialize = Serializer(ObjectRef, reduce_nested).serialize
         self._core = core
-        self._arena_fd = arena_fd
+        self.arena_fd = arena_fd
         self._arena: Arena | None = None
-        self.recent_pins: dict[int, tuple[int | str, PinnedBlock]] = {}
+        self.recent_pins: dict[int, _Pinned] = {}
         self._recent_until = 0.0
 
     def pack(self, value: object) -> tuple[Payload, Sequence[Ref]]:
@@ -60,13 +70,13 @@ class Values:
         parts = self.serialize(value)
         return (parts, ()) if isinstance(parts, bytes) else self.pack_parts(parts)
 
-    def pack_parts(self, parts: Parts) -> tuple[Payload, Sequence[Ref]]:
+    def pack_parts(self, parts: Parts, inline: bool = False) -> tuple[Payload, Sequence[Ref]]:
         refs, packed = parts.refs, Packed(b"")
         if refs:
             self._core.refs.share(refs)
             packed.refs = tuple([ref._id for ref in refs])
             packed.carried = _carried(refs)
-        if sum(parts.sizes) >= INLINE_LIMIT:
+        if sum(parts.sizes) >= INLINE_LIMIT and not inline:
             refs.append(self._store(parts))
             packed.block, packed.sizes = refs[-1]._id, parts.sizes
         else:
@@ -74,52 +84,70 @@ class Values:
             packed.buffers = tuple(map(bytes, parts.buffers))
         return (packed if refs or packed.buffers else packed.data), refs
 
-    def read(self, ref: Ref, views: Views | None = None) -> Any:
+    def read(self, ref: Ref, timeout: float | None = None) -> Any:
         """Return the value of a ready reference, or raise its error."""
         payload = ref._payload
-        if type(payload) is Packed:
-            if payload.error is not None:
-                raise self.error_of(ref)
-            if self._core.closed and payload.children:
-                raise stale_error(ref)
-            views = views or self._views([payload])[0]
+        if type(payload) is not bytes:
+            return self.read_all((ref,), timeout)[0]
         try:
-            if views:
-                return pickle.loads(views[0], buffers=views[1:])
-            return pickle.loads(payload)  # type: ignore[arg-type]
+            return pickle.loads(payload)
         except Exception as error:
             raise unreadable(error) from error
 
-    def read_all(self, refs: Sequence[Ref]) -> list[Any]:
+    def read_all(self, refs: Sequence[Ref], timeout: float | None) -> list[Any]:
         """Read ready references, with one request to the node for all that are large."""
         payloads: list[Any] = [ref._payload for ref in refs]
-        if Packed not in set(map(type, payloads)):
+        views = None
+        if Packed in set(map(type, payloads)):
+            # Unfinished ones are among them only when another has failed.
+            for ref, payload in zip(refs, payloads, strict=True):
+                if type(payload) is Packed and payload.error is not None:
+                    raise self.error_of(ref)
+                if self._core.closed and type(payload) is Packed and payload.children:
+                    raise stale_error(ref)
             try:
+                views = self._views(payloads, timeout)
+            except BlocksLost as lost:
+                indices = lost.indices
+            if views is None:
+                mended = list(refs)
+                for index in indices:
+                    mended[index] = self._core.lineage.repair(refs[index], payloads[index])
+                return self._core.get_all(mended, timeout)
+        try:
+            if views is None:
                 return list(map(pickle.loads, payloads))
-            except Exception as error:
-                raise unreadable(error) from error
-        for ref, payload in zip(refs, payloads, strict=True):
-            if type(payload) is Packed and payload.error is not None:
-                raise self.error_of(ref)
-        # Unfinished ones are left only when another has failed.
-        if self._core.closed:
-            return list(map(self.read, refs))
-        return list(map(self.read, refs, self._views(payloads)))
+            return [pickle.loads(first, buffers=rest) for first, *rest in views]
+        except Exception as error:
+            raise unreadable(error) from error
 
-    def unpack_all(self, payloads: Sequence[Payload]) -> list[Any]:
+    def unpack_all(self, payloads: Sequence[Payload], wait_if_lost: bool) -> list[Any]:
         """Rebuild values that no reference of this process stands for: a call's arguments."""
         adopt = self._core.refs.adopt
         adopted = [adopt(p.refs, p.carried) for p in payloads if type(p) is Packed and p.refs]
-        values = [pickle.loads(first, buffers=rest) for first, *rest in self._views(payloads)]
+        try:
+            views = self._views(payloads, None)
+        except BlocksLost:
+            if not wait_if_lost:
+                raise
+            return self.read_all([new_ref(self._core, 0, 0, payload) for payload in payloads], None)
+        values = [pickle.loads(first, buffers=rest) for first, *rest in views]
         del adopted
         return values
+
+    def is_remote(self, ref: Ref) -> bool:
+        """Say whether reading may have to wait for another node."""
+        payload = ref._payload
+        if type(payload) is not Packed or not payload.block:
+            return False
+        return home_of(payload.block) != self._core.node.number
 
     def error_of(self, ref: Ref) -> BaseException:
         payload = ref._payload
         assert isinstance(payload, Packed)
         self.excuse(ref)
         try:
-            data, *buffers = self._views([payload])[0]
+            data, *buffers = self._views([payload], None)[0]
             error: BaseException = pickle.loads(data, buffers=buffers)
         except Exception as problem:
             why = UnserializableException(f"The exception could not be unpickled: {problem!r}")
@@ -135,7 +163,7 @@ class Values:
     def close(self) -> None:
         # Arrays that still point into shared memory keep their mapping.
         self._arena = None
-        os.close(self._arena_fd)
+        os.close(self.arena_fd)
 
     def _mapped(self) -> "Arena":
         with self._core.lock:
@@ -143,7 +171,7 @@ class Values:
             if self._arena is None:
                 from skate.objects.arena import Arena
 
-                self._arena = Arena(self._arena_fd)
+                self._arena = Arena(self.arena_fd)
             return self._arena
 
     def _store(self, parts: Parts) -> Ref:
@@ -151,12 +179,12 @@ class Values:
         self.recent_pins = {}
         block = core.refs.hold_new(core.next_id())
         pin = PinnedBlock(core.refs, block._id)
-        placed = core.link.ask(Placed, Allocate, block._id, arena.size_of(parts))
+        placed = core.link.ask(Placed, Allocate, block._id, arena.size_of(parts), keep=(block, pin))
         arena.write(_usable(placed.places[0]), parts, placed.cold)
         del pin
         return block
 
-    def _views(self, payloads: Sequence[Payload]) -> list[Views]:
+    def _views(self, payloads: Sequence[Payload], timeout: float | None) -> list[Views]:
         """Return each payload's pickle, followed by its buffers."""
         views: list[Views] = []
         stored = []
@@ -169,32 +197,49 @@ class Values:
             views.append((payload.data, *payload.buffers))
         if stored:
             arena = self._mapped()
-            pinned = self._pin([payload.block for _, payload in stored])
+            pinned = self._pin([payload.block for _, payload in stored], timeout)
+            lost = []
             for index, payload in stored:
                 place, pin = pinned[payload.block]
-                views[index] = arena.read(place, payload.sizes, pin)
+                try:
+                    views[index] = arena.read(_usable(place), payload.sizes, pin)
+                except ObjectLostError as error:
+                    self.recent_pins = {}
+                    if (
+                        not payload.task
+                        or type(error) is not ObjectLostError
+                        or isinstance(place, str)
+                    ):
+                        raise
+                    lost.append(index)
+            if lost:
+                raise BlocksLost(lost)
         return views
 
-    def _pin(self, blocks: list[int]) -> dict[int, tuple[int | str, PinnedBlock]]:
+    def _pin(self, blocks: list[int], timeout: float | None) -> dict[int, _Pinned]:
         """Pin blocks, with no request to the node for those that the last read pinned too."""
         core, recent = self._core, self.recent_pins
         pinned = {block: recent[block] for block in blocks if block in recent}
         if missing := list(dict.fromkeys(block for block in blocks if block not in pinned)):
             self.recent_pins = recent = {}
             pins = [PinnedBlock(core.refs, block) for block in missing]
-            places = map(_usable, core.link.ask(Placed, Pin, missing).places)
+            if timeout is not None:
+                remote = any(home_of(block) != core.node.number for block in missing)
+                timeout = max(timeout, _LEAST_PATIENCE) if remote else None
+            places = core.link.ask(Placed, Pin, missing, timeout=timeout, keep=pins).places
             pinned.update(zip(missing, zip(places, pins, strict=True), strict=True))
             self._recent_until = time.monotonic() + _LINGER_SECONDS
             self.recent_pins = pinned
-            core.pump.nudge()
+            with core.lock:
+                core.pump.replan()
         return pinned
 
-    def expire_pins(self) -> None:
+    def expire_pins(self) -> float | None:
+        """Drop the recent pins, or say when to."""
         if time.monotonic() < self._recent_until:
-            # Keeps the background thread's ticks coming.
-            self._core.pump.active = True
-        else:
-            self.recent_pins = {}
+            return self._recent_until
+        self.recent_pins = {}
+        return None
 
 
 def unreadable(error: Exception) -> RaySystemError:

@@ -11,17 +11,19 @@ import traceback
 from collections import Counter
 from typing import NoReturn
 
-from skate import system
+from skate import alias, system
+from skate.alias.children import pass_to_children
 from skate.runtime import current, fork_safety  # noqa: F401 - it registers a hook
 from skate.runtime.actor_host import host_actor
 from skate.runtime.core import Core
 from skate.runtime.executor import Executor, Route
 from skate.runtime.output import label_output
-from skate.runtime.polling import Poller
 from skate.wire.board import map_slot
 from skate.wire.connection import Connection, adopt_socket
 from skate.wire.messages import BecomeActor, Grant, Lend, Recall, Released, Retire, Welcome
 from skate.wire.packets import decode_spec
+from skate.wire.polling import Poller
+from skate.wire.records import Shape
 
 _RECEIVE_NOW = system.RECEIVE_NOW
 
@@ -31,7 +33,8 @@ class Worker:
         welcome = events.next_message()
         if not isinstance(welcome, Welcome):
             os._exit(1)
-        self.core = current.core = Core(events, welcome)
+        self.core = Core(events, welcome)
+        current.enter(self.core)
         self.executor = current.executor = Executor(self.core)
         self.orders = orders
         self.slot = slot
@@ -48,6 +51,9 @@ class Worker:
         sys.path[:0] = [path for path in job.sys_path if path not in sys.path]
         with contextlib.suppress(OSError):
             os.chdir(job.cwd)
+        if job.as_ray:
+            alias.install()
+            pass_to_children()
         label_output(self._current_label)
         if job.logging_setup:
             pickle.loads(job.logging_setup)()
@@ -59,7 +65,7 @@ class Worker:
                     self._serve_lease(grant, Route(sock, grant.line, self.poller))
                     del sock
                 case BecomeActor() as order:
-                    self._assume(order.spec.shape.resources, order.devices)
+                    self._assume(order.spec.shape, order.devices)
                     host_actor(self, order)
                 case Retire(patient):
                     self.exit(0, patient)
@@ -95,12 +101,18 @@ class Worker:
                 if not self.executor.actor:
                     awaited += [call.returns[0] for call in core.caller.unfinished()]
             if not awaited:
-                return
+                break
             core.link.post(Lend(waiting=True))
             core.wait_until_ready(awaited, len(awaited), None)
+        core.journal.flush()
+        # Only this process could compute these results again.
+        while core.lineage.lent and not self.executor.actor:
+            time.sleep(1)
 
-    def _assume(self, resources: tuple[tuple[str, int], ...], devices: tuple[int, ...]) -> None:
-        self.executor.resources = dict(resources)
+    def _assume(self, shape: Shape, devices: tuple[int, ...]) -> None:
+        if shape.capture or self.executor.shape.capture:
+            current.enter(self.core)
+        self.executor.shape = shape
         self.executor.devices = devices
         if devices and not os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"):
             names = self.core.node.devices
@@ -112,7 +124,7 @@ class Worker:
 
     def _serve_lease(self, grant: Grant, route: Route) -> None:
         core = self.core
-        self._assume(grant.resources, grant.devices)
+        self._assume(grant.shape, grant.devices)
         core.depth = grant.depth + 1
         core.may_lend = True
         self.poller.register(route.sock, system.READABLE_BY_ONE)

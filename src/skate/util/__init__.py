@@ -1,21 +1,36 @@
-"""Utilities built on tasks and actors. Each loads on first use."""
+"""Utilities built on tasks and actors. Most load on first use."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 from skate.alias import missing_attribute
+from skate.api.cluster import cluster_load, get_node_ip_address, list_named_actors
 
-__all__ = ["ActorPool", "get_node_ip_address", "list_named_actors"]
+# Not on first use: importing the module later would hide the function of the same name.
+from skate.util.placement_group import (
+    get_current_placement_group,
+    get_placement_group,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
 
-_HOME_OF = {
-    "ActorPool": "skate.util.actor_pool",
-    "get_node_ip_address": "skate.api.cluster",
-    "list_named_actors": "skate.api.cluster",
-}
-_SUBMODULES = ("actor_pool", "multiprocessing", "queue", "scheduling_strategies")
+__all__ = [
+    "ActorPool",
+    "cluster_load",
+    "get_current_placement_group",
+    "get_node_ip_address",
+    "get_placement_group",
+    "list_named_actors",
+    "placement_group",
+    "placement_group_table",
+    "remove_placement_group",
+]
+
+_HOME_OF = {"ActorPool": "skate.util.actor_pool"}
+_SUBMODULES = ("actor_pool", "multiprocessing", "queue", "scheduling_strategies", "task_table")
 
 if TYPE_CHECKING:
-    from skate.api.cluster import get_node_ip_address, list_named_actors
     from skate.util.actor_pool import ActorPool
 else:
 

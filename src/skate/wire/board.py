@@ -6,8 +6,6 @@ for each line: the highest ticket that it has started from that line.
 """
 
 import mmap
-import os
-import sys
 from typing import Final
 
 from skate import system
@@ -33,6 +31,7 @@ class Board:
     def __init__(self) -> None:
         self.fd = system.shared_memory("skate-board", _SLOT_SIZE * _SLOTS)
         self._mapping = mmap.mmap(self.fd, 0)
+        self._marks = memoryview(self._mapping).cast("Q")
         self._free: list[int] = []
         self._used = 0
 
@@ -50,11 +49,10 @@ class Board:
         return self._mapping[slot * _SLOT_SIZE] != 0
 
     def last_ticket(self, slot: int) -> int:
-        return ticket_of(os.pread(self.fd, 10, slot * _SLOT_SIZE))
+        return ticket_of(self._mapping[slot * _SLOT_SIZE : slot * _SLOT_SIZE + 10])
 
     def mark(self, slot: int, index: int) -> int:
-        cell = os.pread(self.fd, _MARK_SIZE, slot * _SLOT_SIZE + index * _MARK_SIZE)
-        return int.from_bytes(cell, sys.byteorder)
+        return self._marks[slot * MARKS + index]
 
     def clear_mark(self, slot: int, index: int) -> None:
-        os.pwrite(self.fd, bytes(_MARK_SIZE), slot * _SLOT_SIZE + index * _MARK_SIZE)
+        self._marks[slot * MARKS + index] = 0

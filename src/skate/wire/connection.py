@@ -12,7 +12,7 @@ from skate.wire.framing import FrameDecoder, frame
 from skate.wire.messages import Message
 
 _CHUNK: Final = 64 * 1024
-_SENDER_BYTES: Final = 4
+_SENDER_BYTES: Final = 8
 _ROOM_FOR_FDS = socket.CMSG_SPACE(8 * array.array("i").itemsize)
 _CLOSE_ON_EXEC = int(socket.MSG_CMSG_CLOEXEC)
 
@@ -41,6 +41,7 @@ class Connection:
         self.fds: deque[int] = deque()
         self.received: deque[Message] = deque()
         self.unsent_bytes = 0
+        self.closed = False
         self._decoder = FrameDecoder()
         self._unsent: deque[tuple[bytearray, list[int]]] = deque()
 
@@ -55,11 +56,10 @@ class Connection:
 
     def flush(self, block: bool = False) -> bool:
         """Write what the socket takes, and say whether that was all. A dead peer takes all."""
-        how = system.SEND_BLOCKING if block else system.SEND_NOW
         while self._unsent:
             data, fds = self._unsent[0]
             try:
-                sent = _send(self.sock, [memoryview(data)], fds, how)
+                sent = self._write(data, fds, block)
             except BlockingIOError:
                 return False
             except ConnectionError:
@@ -93,10 +93,15 @@ class Connection:
         return self.received.popleft()
 
     def close(self) -> None:
+        self.closed = True
         self._discard_unsent()
         while self.fds:
             os.close(self.fds.pop())
         self.sock.close()
+
+    def _write(self, data: bytearray, fds: list[int], block: bool) -> int:
+        how = system.SEND_BLOCKING if block else system.SEND_NOW
+        return _send(self.sock, [memoryview(data)], fds, how)
 
     def _discard_unsent(self) -> None:
         self.unsent_bytes = 0

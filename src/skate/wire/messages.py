@@ -1,79 +1,16 @@
-"""Messages between a node and its clients (drivers and workers), its templates, and control."""
+"""Messages between a node and its clients (drivers and workers), and its templates."""
 
 from typing import Final
 
 import msgspec
 
 from skate.wire.packets import Packed, Payload
-
-# Resource amounts are whole numbers of this many parts, so that fractions add up exactly.
-RESOURCE_PARTS: Final = 10_000
+from skate.wire.records import ActorSpec, Job, NodeInfo, Pairs, Shape
 
 # The exit code of a template in which preloading started a thread, which makes forking unsafe.
 TEMPLATE_HAS_THREADS: Final = 97
 # In a worker's output, the rest of the line after this names the task or actor that writes next.
 LABEL_MARK: Final = b"\0skate:"
-
-Pairs = tuple[tuple[str, str], ...]
-
-
-class Shape(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
-    """What a task or actor needs from the place where it runs."""
-
-    resources: tuple[tuple[str, int], ...] = ()
-    env_vars: Pairs = ()
-    # Label selectors in order of preference; the first that some node satisfies applies.
-    selectors: tuple[Pairs, ...] = ()
-    # Fail, instead of waiting, when no node is suitable.
-    must_exist: bool = False
-
-
-class Job(msgspec.Struct):
-    namespace: str
-    sys_path: list[str]
-    cwd: str
-    env_vars: dict[str, str]
-    log_to_driver: bool = True
-    detach_actors: bool = False
-    # A pickled callable that sets up logging in each worker.
-    logging_setup: bytes = b""
-    id: int = 0
-
-
-class NodeInfo(msgspec.Struct):
-    id: str
-    ip: str
-    hostname: str
-    resources: dict[str, int]
-    labels: dict[str, str]
-    # How CUDA names each of the node's GPUs, and whether CUDA_VISIBLE_DEVICES gave those names.
-    devices: list[str]
-    devices_inherited: bool
-    store_size: int
-    temp_dir: str
-    spill_dir: str
-    alive: bool = True
-
-
-class ActorSpec(msgspec.Struct):
-    id: int
-    job: int
-    class_name: str
-    # The key of the published class.
-    class_key: int
-    args: Payload
-    # The top-level reference arguments, which the actor reads itself once they are ready.
-    dependencies: list[int]
-    shape: Shape
-    # What a handle needs to know about the class, pickled.
-    interface: bytes
-    name: str = ""
-    namespace: str = ""
-    detached: bool = False
-    max_restarts: int = 0
-    is_async: bool = False
-    # How many calls may run at once in each concurrency group; "" is the default group.
-    concurrency: dict[str, int] = {}
 
 
 class Message(msgspec.Struct, array_like=True, tag=True):
@@ -93,16 +30,47 @@ class Answer(Message):
 # ---- Joining and leaving
 
 
-class Configure(Message):
-    """The first message to a new node, from the process whose death ends it."""
+class Security(msgspec.Struct):
+    tls: bool = True
+    # The user's own certificate and key, in place of a generated pair.
+    cert_path: str = ""
+    key_path: str = ""
+
+
+class ConfigureNode(Message):
+    """The first message to a new node's process."""
 
     node: NodeInfo
-    parent_pid: int
+    # The address of control; empty for a cluster of one, with control in the same process.
+    address: str = ""
+    # The process whose death ends it, if any.
+    parent_pid: int = 0
+    security: Security = msgspec.field(default_factory=Security)
+    log_level: str = "WARNING"
+
+
+class ConfigureControl(Message):
+    host: str
+    port: int
+    # Where `open_storage` finds the state.
+    storage: str
+    # A node that is silent for this many seconds is dead.
+    node_timeout: float = 10.0
+    parent_pid: int = 0
+    security: Security = msgspec.field(default_factory=Security)
+    log_level: str = "WARNING"
+
+
+class Launched(Message):
+    """A new process's answer to its configuration."""
+
+    address: str = ""
+    node: NodeInfo | None = None
+    error: Packed | None = None
 
 
 class Hello(Message):
     job: Job
-    pid: int
     preload: list[str]
 
 
@@ -114,6 +82,14 @@ class Welcome(Message):
     job: Job
     node: NodeInfo
     env_vars: Pairs = ()
+    # The cluster's address; empty in a cluster of one.
+    address: str = ""
+
+
+class MoreIds(Message):
+    """The sender has used up its ids, and goes on with those of another process number."""
+
+    process: int
 
 
 class Goodbye(Message):
@@ -129,6 +105,7 @@ class Output(Message):
 
     text: str
     to_stderr: bool
+    job: int = 0
 
 
 # ---- Objects
@@ -188,9 +165,23 @@ class Placed(Answer):
 
 
 class Forget(Message):
-    """Nobody can call this function any more."""
+    """Nobody can call this function, or holds this result of the receiver's, any more."""
 
-    function: int
+    id: int
+
+
+class Rebuild(Request):
+    """Ask the owner of a task for a reference to a new copy of the result that was in `block`."""
+
+    task: int
+    block: int
+
+
+class Rebuilding(Answer):
+    """The new reference, which the asker is made a holder of; or 0, and why there is none."""
+
+    ref: int
+    problem: str = ""
 
 
 class Preload(Message):
@@ -225,6 +216,13 @@ class Demand(Message):
     line: int
     workers: int
     depth: int
+    tasks: int
+
+
+class Backlog(Message):
+    """How many unanswered tasks each of the sender's lines has now."""
+
+    tasks: dict[int, int]
 
 
 class Covered(Message):
@@ -235,11 +233,20 @@ class Covered(Message):
 
 
 class Deliver(Message):
-    """A reply that goes through the node, which makes the caller a holder of `gifts` on the way."""
+    """Replies that go through nodes, which make the caller a holder of `gifts` on the way."""
 
     line: int
-    packet: bytes
+    packets: list[bytes]
     gifts: list[int]
+    # Where the calls ran, if not on the caller's node.
+    node: int = 0
+
+
+class Returned(Message):
+    """These tasks went to another node and found no worker there. They have not started."""
+
+    line: int
+    tickets: list[int]
 
 
 class AttemptLost(Message):
@@ -248,6 +255,7 @@ class AttemptLost(Message):
     line: int
     ticket: int
     reason: str
+    node_died: bool = False
 
 
 class LineBroken(Message):
@@ -291,7 +299,7 @@ class Grant(Message):
 
     line: int
     depth: int
-    resources: tuple[tuple[str, int], ...]
+    shape: Shape
     devices: tuple[int, ...]
 
 
@@ -367,97 +375,3 @@ class Reap(Message):
 class Reaped(Message):
     pid: int
     exit_code: int
-
-
-# ---- Control, asked by clients through their node
-
-
-class CreateActor(Request):
-    spec: ActorSpec
-
-
-class FindActor(Request):
-    name: str
-    namespace: str
-
-
-class ActorFound(Answer):
-    """The actor that has a name; 0 if none. After `CreateActor`, another id means it was taken."""
-
-    actor: int
-    interface: bytes
-
-
-class KillActor(Request):
-    actor: int
-    no_restart: bool
-
-
-class ListActors(Request):
-    pass
-
-
-class ActorNames(Answer):
-    # Pairs of namespace and name.
-    names: list[tuple[str, str]]
-
-
-class ListNodes(Request):
-    pass
-
-
-class Nodes(Answer):
-    nodes: list[NodeInfo]
-    available: dict[str, int] = {}
-
-
-# ---- Control and nodes
-
-
-class StartActor(Message):
-    spec: ActorSpec
-    restarts: int
-
-
-class StopActor(Message):
-    actor: int
-    graceful: bool
-
-
-class ActorExited(Message):
-    actor: int
-    restarts: int
-    reason: str
-    may_restart: bool
-    init_failed: bool = False
-
-
-class ActorUnreferenced(Message):
-    actor: int
-
-
-class OwnerDied(Message):
-    process: int
-
-
-class JobEnded(Message):
-    job: int
-
-
-class Notice(Message):
-    """Something that a job's user should know."""
-
-    job: int
-    text: str
-
-
-class WatchActor(Message):
-    """Ask for an `ActorDown` if the actor is dead already, or when it next goes down."""
-
-    actor: int
-
-
-class ActorDown(Message):
-    actor: int
-    error: Packed
-    restarting: bool

@@ -1,6 +1,7 @@
 """What travels on a line, the packet socket between a caller and the workers that serve it.
 
-Every id is one integer: the number of the process that made it, then that process's own count.
+Every id is one integer: the number of the node where it was made, a number that the node gave out
+to one process, and that process's count. A process that runs out takes another number.
 """
 
 import pickle
@@ -8,8 +9,10 @@ from typing import Final
 
 import msgspec
 
-COUNTER_BITS: Final = 40
-# Process numbers stay below this bit; ids that have it are the random keys of functions.
+COUNTER_BITS: Final = 23
+PROCESS_BITS: Final = 24
+MOST_NODES: Final = (1 << 16) - 1
+# Node numbers stay below this bit; ids that have it are the random keys of functions.
 FUNCTION_BIT: Final = 1 << 63
 # A value of this size or more goes to shared memory.
 INLINE_LIMIT: Final = 100 * 1024
@@ -18,7 +21,22 @@ PACKET_LIMIT: Final = 128 * 1024
 
 
 def maker_of(id: int) -> int:
+    """Return the process number in an id."""
     return id >> COUNTER_BITS
+
+
+def node_of(process: int) -> int:
+    return process >> PROCESS_BITS
+
+
+def home_of(id: int) -> int:
+    """Return the node where an id was made."""
+    return id >> (COUNTER_BITS + PROCESS_BITS)
+
+
+def ids_of(process: int) -> range:
+    # The very first is left out: it names the process's own task, if that is a driver.
+    return range((process << COUNTER_BITS) + 1, (process + 1) << COUNTER_BITS)
 
 
 class _Compact(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -39,6 +57,8 @@ class Packed(_Compact):
     carried: tuple[bytes | None, ...] = ()
     # Set when the value is an error to raise; it is the text to show if that cannot be unpickled.
     error: str | None = None
+    # The task that returned this block, and can make it again.
+    task: int = 0
 
     @property
     def children(self) -> tuple[int, ...]:
@@ -86,6 +106,17 @@ class Spec(_Compact):
     task: int = 0
     # The object that holds the real spec, when that is too large for a packet.
     parcel: int = 0
+    # Not sent: the worker counts here the calls that this one has made.
+    submitted: int = 0
+
+    @property
+    def children(self) -> list[int]:
+        """The objects that the caller holds for the sake of this call."""
+        ids = [self.parcel] if self.parcel else []
+        for payload in (self.args, *self.values):
+            if type(payload) is Packed:
+                ids += payload.children
+        return ids
 
 
 def ticket_of(spec_start: bytes) -> int:
@@ -97,6 +128,8 @@ RETURNED: Final = 0
 RAISED: Final = 1
 RAISED_RETRIABLE: Final = 2
 YIELDED: Final = 3
+# The task did not start, because the blocks that the values name are lost.
+ARGUMENT_LOST: Final = 4
 
 
 class Reply(_Compact):

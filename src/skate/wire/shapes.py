@@ -1,10 +1,19 @@
-"""Whether a node can ever hold a shape, and how to say what a shape needs."""
+"""What a shape would take from a node, and how to say what it needs."""
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Final
 
-from skate.wire.messages import RESOURCE_PARTS, NodeInfo, Pairs, Shape
+from skate.wire.records import RESOURCE_PARTS, Amounts, NodeInfo, Pairs, Shape
 
-NODE_ID_LABEL = "ray.io/node-id"
+NODE_ID_LABEL: Final = "ray.io/node-id"
+
+# Every bundle has some of this and everything in one takes a little, even what needs nothing else.
+_BUNDLE_HAS: Final = ("bundle", 1000 * RESOURCE_PARTS)
+_BUNDLE_TAKES: Final = ("bundle", RESOURCE_PARTS // 1000)
+_IN_BUNDLE = re.compile(r"(.*)_group_\d+_([0-9a-f]{36})", re.DOTALL)
+_NODES_SHOWN: Final = 5
 
 
 def label_matches(value: str | None, condition: str) -> bool:
@@ -22,21 +31,60 @@ def selects(selector: Pairs, node: NodeInfo) -> bool:
     return all(label_matches(node.labels.get(key), condition) for key, condition in selector)
 
 
-def is_feasible(shape: Shape, node: NodeInfo) -> bool:
-    return all(node.resources.get(name, 0) >= amount for name, amount in shape.resources) and (
-        not shape.selectors or any(selects(selector, node) for selector in shape.selectors)
-    )
+def fits(amounts: Amounts, room: Mapping[str, int]) -> bool:
+    return all(room.get(name, 0) >= amount for name, amount in amounts)
+
+
+def _in_bundle(amounts: Iterable[tuple[str, int]], group: str, index: int) -> Amounts:
+    return tuple((f"{name}_group_{index}_{group}", amount) for name, amount in amounts)
+
+
+def bundle_resources(amounts: Amounts, group: str, index: int) -> Amounts:
+    """Return the new resources that a reserved bundle gives its node, named as Ray names them."""
+    return _in_bundle((*amounts, _BUNDLE_HAS), group, index)
+
+
+def is_kind(name: str, kind: str) -> bool:
+    """Say whether a resource is `kind`, or a bundle's share of it."""
+    return name == kind or name.startswith(kind + "_group_")
+
+
+def ways_to_run(
+    shape: Shape, total: Mapping[str, int], bundles: Mapping[str, Iterable[int]]
+) -> dict[int, Amounts]:
+    """Return what a shape would take from a node, for each bundle that could hold it (or -1)."""
+    ways = {-1: shape.resources}
+    if shape.group:
+        ways = {
+            index: _in_bundle((*shape.resources, _BUNDLE_TAKES), shape.group, index)
+            for index in bundles.get(shape.group, ())
+            if shape.bundle in (-1, index)
+        }
+    return {index: amounts for index, amounts in ways.items() if fits(amounts, total)}
 
 
 def as_floats(resources: Iterable[tuple[str, int]]) -> dict[str, float]:
-    return {name: amount / RESOURCE_PARTS for name, amount in resources}
+    """Return amounts as users see them, with a sum over each group's bundles."""
+    parts: Counter[str] = Counter()
+    for name, amount in resources:
+        parts[name] += amount
+        if match := _IN_BUNDLE.fullmatch(name):
+            parts[f"{match[1]}_group_{match[2]}"] += amount
+    return {name: amount / RESOURCE_PARTS for name, amount in parts.items()}
 
 
-def explain_infeasible(what: str, shape: Shape, nodes: Iterable[NodeInfo]) -> str:
-    needs, offers = str(as_floats(shape.resources)), []
-    if shape.selectors:
-        needs += " and labels " + " or ".join(str(dict(selector)) for selector in shape.selectors)
+def describe_needs(amounts: Amounts, selectors: Iterable[Pairs]) -> str:
+    labels = " or ".join(str(dict(selector)) for selector in selectors if selector)
+    return f"{as_floats(amounts)} and the labels {labels}" if labels else str(as_floats(amounts))
+
+
+def describe_nodes(nodes: Iterable[NodeInfo], with_labels: bool) -> str:
+    kinds: Counter[str] = Counter()
     for node in nodes:
-        offer = str(as_floats(node.resources.items()))
-        offers.append(f"{offer} and labels {node.labels}" if shape.selectors else offer)
-    return f"No node can run {what}. It needs {needs}; the nodes have: {'; '.join(offers)}."
+        offer = as_floats(
+            item for item in node.resources.items() if not item[0].startswith("node:")
+        )
+        kinds[f"{offer} and the labels {node.labels}" if with_labels else str(offer)] += 1
+    shown = [f"{count} with {kind}" for kind, count in kinds.most_common(_NODES_SHOWN)]
+    more = "; and others" if len(kinds) > _NODES_SHOWN else ""
+    return f"The nodes are: {'; '.join(shown)}{more}." if shown else "There are no nodes."

@@ -1,0 +1,57 @@
+"""Control's account of one node's resources.
+
+Control places actors and bundles itself, so it knows exactly what they hold. It learns what tasks
+hold from heartbeats, a little late. So `uncommitted` decides whether something may be placed, and
+`free` only where it is likely to start soonest; the node then takes the resources from its tasks.
+"""
+
+from collections import Counter
+
+from skate.wire.records import Amounts, NodeInfo, Shape
+from skate.wire.shapes import bundle_resources, ways_to_run
+
+
+class Books:
+    def __init__(self, info: NodeInfo, now: float) -> None:
+        self.info = info
+        self.number = info.number
+        self.heard_at = now
+        # With the resources that its bundles add.
+        self.total = dict(info.resources)
+        self.uncommitted = Counter(info.resources)
+        self.use: dict[str, int] = {}
+        # What was offered for tasks that a heartbeat has yet to show.
+        self.offered: Counter[str] = Counter()
+        self.offered_at = now
+        self.bundles: dict[str, set[int]] = {}
+        self.actors: set[int] = set()
+
+    def free(self, name: str) -> int:
+        return self.uncommitted[name] - self.use.get(name, 0)
+
+    def room_for(self, amounts: Amounts, most: int = 1) -> int:
+        """Count how many of these could start now."""
+        for name, amount in amounts:
+            most = min(most, (self.free(name) - self.offered[name]) // amount)
+        return max(most, 0)
+
+    def ways(self, shape: Shape) -> dict[int, Amounts]:
+        return ways_to_run(shape, self.total, self.bundles)
+
+    def commit(self, amounts: Amounts, sign: int = +1) -> None:
+        for name, amount in amounts:
+            if name in self.total:
+                self.uncommitted[name] -= sign * amount
+
+    def add_bundle(self, group: str, index: int, amounts: Amounts) -> None:
+        self.bundles.setdefault(group, set()).add(index)
+        for name, amount in bundle_resources(amounts, group, index):
+            self.total[name] = self.uncommitted[name] = amount
+
+    def remove_bundle(self, group: str, index: int, amounts: Amounts) -> None:
+        if index in self.bundles.get(group, ()):
+            self.bundles[group].remove(index)
+            if not self.bundles[group]:
+                del self.bundles[group]
+            for name, _ in bundle_resources(amounts, group, index):
+                del self.total[name], self.uncommitted[name]

@@ -1,0 +1,146 @@
+"""Which nodes there are, and the monitor that declares a silent one dead."""
+
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final
+
+from skate.control.books import Books
+from skate.wire import control_messages as c
+from skate.wire.packets import MOST_NODES
+from skate.wire.records import NodeInfo, Shape
+from skate.wire.shapes import selects
+
+if TYPE_CHECKING:
+    from skate.control.control import Control
+
+_MOST_CACHED_SHAPES: Final = 1024
+
+_log = logging.getLogger("skate")
+
+
+class Membership:
+    def __init__(self, control: "Control", node_timeout: float) -> None:
+        # Every node that ever joined. Those not yet dead have books.
+        self.infos = {info.number: info for info in control.restore("node", NodeInfo)}
+        self.books = {n: Books(info, 0) for n, info in self.infos.items() if not info.death}
+        self.connected: set[int] = set()
+        # Connected, and known to have what control thinks it has. Only these are given work.
+        self.usable: dict[int, Books] = {}
+        # Something that had no room may have some now.
+        self.room_changed = False
+        self._control = control
+        self._timeout = node_timeout
+        self._unannounced: dict[int, tuple[str, int]] = {}
+        self._feasible: dict[Shape, list[Books]] = {}
+        self._turn = 0
+        self._checked_at = 0.0
+        control.handlers |= {
+            c.Unreachable: self._on_unreachable,
+            c.NodeLeaving: lambda node, _: self.declare_dead(node, "was stopped"),
+        }
+
+    def join(self, request: c.Join) -> c.Joined | c.Expelled:
+        """Admit a node, or take one back after a lost connection. The answer is to be sent first."""
+        control, info = self._control, request.node
+        if info.number and request.session != control.session:
+            return c.Expelled("another cluster has taken its head's address")
+        if info.number and info.number not in self.books:
+            return c.Expelled(f"it was declared dead, since it {self.infos[info.number].death}")
+        if not info.number:
+            if len(self.infos) >= MOST_NODES:
+                return c.Expelled(f"a cluster can have {MOST_NODES} nodes in its life")
+            info.number = len(self.infos) + 1
+            self.infos[info.number] = info
+            self.books[info.number] = Books(info, control.now)
+            self._unannounced[info.number] = (info.ip, info.port)
+            control.save(f"node/{info.number}", info)
+            _log.info("The node %s at %s has joined", info.id, info.ip)
+        self.connected.add(info.number)
+        self.hear(info.number)
+        addresses = {n: (books.info.ip, books.info.port) for n, books in self.books.items()}
+        control.send(info.number, c.Members(addresses))
+        dead = [number for number, other in self.infos.items() if other.death]
+        return c.Joined(info.number, control.session, dead)
+
+    def hear(self, node: int) -> bool:
+        """Note a sign of life, and say whether it counts: a dead node's word changes nothing."""
+        if books := self.books.get(node):
+            books.heard_at = self._control.now
+        return books is not None
+
+    def is_connected(self, node: int) -> bool:
+        return node in self.connected
+
+    def make_usable(self, node: int) -> None:
+        self.usable[node] = self.books[node]
+        self.capacity_changed()
+
+    def disconnect(self, node: int) -> None:
+        self.connected.discard(node)
+        if self.usable.pop(node, None):
+            self.capacity_changed()
+
+    def capacity_changed(self) -> None:
+        self._feasible.clear()
+        self.room_changed = True
+
+    def declare_dead(self, node: int, reason: str) -> None:
+        if node not in self.books:
+            return
+        control, info = self._control, self.infos[node]
+        info.death = reason
+        _log.warning("The node %s at %s is dead: it %s", info.id, info.ip, reason)
+        control.save(f"node/{node}", info)
+        control.send(node, c.Expelled(f"it was declared dead, since it {reason}"))
+        self.disconnect(node)
+        self.capacity_changed()
+        self._unannounced.pop(node, None)
+        control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}"))
+        control.node_died(node, info.id, reason)
+        del self.books[node]
+
+    def announce(self) -> None:
+        """Tell every node of those that have joined lately, all in one message."""
+        if self._unannounced:
+            self._control.broadcast(c.Members(self._unannounced))
+            self._unannounced = {}
+
+    def tick(self) -> None:
+        now = self._control.now
+        self.announce()
+        if now - self._checked_at >= self._timeout / 20:
+            self._checked_at = now
+            for books in [b for b in self.books.values() if now - b.heard_at > self._timeout]:
+                self.declare_dead(books.number, f"was silent for {self._timeout:g} s")
+
+    def feasible(self, shape: Shape) -> list[Books]:
+        """Return the living nodes that could hold a shape, if nothing else ran on them."""
+        if shape not in self._feasible:
+            if len(self._feasible) >= _MOST_CACHED_SHAPES:
+                self._feasible.clear()
+            large_enough = [b for b in self.books.values() if not b.info.death and b.ways(shape)]
+            chosen = large_enough if not shape.selectors else []
+            for selector in shape.selectors:
+                chosen = chosen or [b for b in large_enough if selects(selector, b.info)]
+            self._feasible[shape] = chosen
+        return self._feasible[shape]
+
+    def in_turn(self, nodes: list[Books]) -> Iterator[Books]:
+        """Go through the usable ones of some nodes, starting further on each time."""
+        self._turn += 1
+        start = self._turn
+        for step in range(len(nodes)):
+            books = nodes[(start + step) % len(nodes)]
+            if books.number in self.usable:
+                yield books
+
+    def node_ids(self, numbers: set[int]) -> dict[int, str]:
+        return {number: self.infos[number].id for number in numbers if number in self.infos}
+
+    def _on_unreachable(self, node: int, message: c.Unreachable) -> None:
+        # Two nodes that cannot talk would leave calls between them hanging, so one has to go.
+        if message.node in self.connected:
+            victim, other = message.node, node
+            if self.infos[victim].is_head:
+                victim, other = other, victim
+            self.declare_dead(victim, f"lost touch with the node {self.infos[other].id}")

@@ -1,0 +1,291 @@
+"""The task table: a bounded view of what owners, nodes and control itself have reported.
+
+It records and never decides. Rows are replaced, never changed, so a subscriber's queue can share
+them. Reports of tasks that are already over stay encoded until somebody looks.
+"""
+
+import functools
+import logging
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Final
+
+import msgspec
+from msgspec.structs import replace
+
+from skate.wire import control_messages as c
+from skate.wire.packets import COUNTER_BITS, NOTHING, encode, home_of, node_of
+from skate.wire.records import (
+    FAILED,
+    FINISHED,
+    LOST,
+    RUNNING,
+    WAITING,
+    ActorSpec,
+    Job,
+    TaskKind,
+    TaskRow,
+)
+
+if TYPE_CHECKING:
+    from skate.control.actors import Life
+    from skate.control.control import Control
+
+ENDED_KEPT: Final = 100_000
+# A subscriber that falls further behind than this is told how many updates it missed.
+QUEUED_UPDATES: Final = 10_000
+
+_log = logging.getLogger("skate")
+_decode_rows = msgspec.msgpack.Decoder(list[TaskRow]).decode
+_kind_of = functools.lru_cache(4096)(msgspec.msgpack.Decoder(TaskKind).decode)
+
+
+def _progress(row: TaskRow) -> tuple[int, int, int]:
+    return row.attempt, row.state, row.spillbacks
+
+
+class _Subscription:
+    def __init__(self, node: int, request: c.Subscribe) -> None:
+        self.node = node
+        self.process = request.process
+        self.filter = request.filter
+        self.queue: deque[TaskRow] = deque(maxlen=QUEUED_UPDATES)
+        self.missed = 0
+        # The request to answer with the next update.
+        self.poll = 0
+
+
+class TaskTable:
+    def __init__(self, control: "Control") -> None:
+        self._control = control
+        self._unfinished: dict[int, TaskRow] = {}
+        self._ended: OrderedDict[int, TaskRow] = OrderedDict()
+        self._encoded: deque[c.TaskRows] = deque()
+        self._encoded_count = 0
+        self._by_owner: defaultdict[int, set[int]] = defaultdict(set)
+        self._retried: dict[int, int] = {}
+        # The node and pid of tickets that were seen running before their owner reported them.
+        self._seen_running: OrderedDict[int, tuple[int, int]] = OrderedDict()
+        self._subscriptions: dict[int, _Subscription] = {}
+        control.handlers |= {
+            c.TaskRows: self._on_rows,
+            c.ListTasks: self._on_list,
+            c.AddTask: self._on_add,
+            c.UpdateTask: self._on_update,
+            c.Subscribe: self._on_subscribe,
+            c.PollTasks: self._on_poll,
+            c.Unsubscribe: self._on_unsubscribe,
+        }
+
+    def get(self, id: int) -> TaskRow | None:
+        return self._unfinished.get(id) or self._ended.get(id)
+
+    def update(self, id: int, if_state: int, if_attempt: int, **changes: object) -> TaskRow | None:
+        """Change a row only if it is still as the caller saw it, and return the new one if so."""
+        row = self.get(id)
+        if row is None or (row.state, row.attempt) != (if_state, if_attempt):
+            return None
+        self._write(row := replace(row, **changes))
+        return row
+
+    def answer_polls(self) -> None:
+        for subscription in self._subscriptions.values():
+            if subscription.poll and subscription.queue:
+                rows = list(subscription.queue)
+                self._answer(subscription.node, subscription.poll, rows, subscription.missed)
+                subscription.queue.clear()
+                subscription.poll = subscription.missed = 0
+
+    # ---- What control itself sees
+
+    def job_started(self, job: Job, pid: int) -> None:
+        kind = encode(TaskKind(job.id, job.driver, "DRIVER_TASK", "", ""))
+        id = job.driver << COUNTER_BITS
+        self._write(TaskRow(id, kind, NOTHING, 0, 0, RUNNING, node=home_of(id), pid=pid))
+
+    def actor_created(self, spec: ActorSpec) -> None:
+        name, resources = f"{spec.class_name}.__init__", spec.shape.resources
+        kind = TaskKind(spec.job.id, 0, "ACTOR_CREATION_TASK", name, name, spec.id, resources)
+        row = TaskRow(spec.id, encode(kind), spec.shown_args, *spec.parent, WAITING)
+        self._write(replace(row, dependencies=tuple(spec.dependencies)))
+
+    def actor_changed(self, spec: ActorSpec, life: "Life", state: int) -> None:
+        row = self.get(spec.id)
+        if row and (row.state, row.attempt) not in (
+            (FINISHED, life.restarts),
+            (state, life.restarts),
+        ):
+            self._write(replace(row, state=state, attempt=life.restarts, node=life.node))
+
+    def note_running(self, node: int, running: dict[int, int]) -> None:
+        for ticket, pid in running.items():
+            row = self._unfinished.get(self._retried.get(ticket, ticket))
+            if row is None or (row.ticket or row.id) != ticket:
+                self._seen_running[ticket] = (node, pid)
+                if len(self._seen_running) > ENDED_KEPT:
+                    self._seen_running.popitem(last=False)
+            elif row.state < RUNNING:
+                self._write(replace(row, state=RUNNING, node=node, pid=pid))
+
+    def node_died(self, node: int, name: str) -> None:
+        self._decode_all()
+        self._unsubscribe_all(lambda subscription: subscription.node == node)
+        rows = self._unfinished.values()
+        here = [row for row in rows if node in (row.node, node_of(_kind_of(row.kind).owner))]
+        lost = self._mark_lost(here)
+        holding = [row for row in self._ended.values() if row.node == node and row.blocks]
+
+        def finish(copies: dict[int, int]) -> None:
+            results = self._mark_lost(r for r in holding if not all(b in copies for b in r.blocks))
+            text = "Marked LOST for the node %s: %d unfinished tasks, and %d whose results it held"
+            _log.warning(text, name, lost, results)
+
+        self._control.searches.start([block for row in holding for block in row.blocks], finish)
+
+    def owner_died(self, process: int) -> None:
+        self._unsubscribe_all(lambda subscription: subscription.process == process)
+        for id in sorted(self._by_owner.get(process, ())):
+            self._write(replace(self._unfinished[id], state=FAILED, error="Its owner died."))
+
+    def job_ended(self, job: int) -> None:
+        for row in [row for row in self._all() if _kind_of(row.kind).job == job]:
+            self._remove(row)
+        self._encoded = deque(batch for batch in self._encoded if batch.job != job)
+        self._encoded_count = sum(batch.complete_count for batch in self._encoded)
+
+    # ---- Rows
+
+    def _all(self) -> Iterable[TaskRow]:
+        yield from self._unfinished.values()
+        yield from reversed(self._ended.values())
+
+    def _mark_lost(self, rows: Iterable[TaskRow]) -> int:
+        count = 0
+        for row in rows:
+            try:
+                count += bool(self.update(row.id, row.state, row.attempt, state=LOST, node=0))
+            except Exception:
+                _log.exception("Could not mark the task %x as lost", row.id)
+        return count
+
+    def _on_rows(self, _: int, batch: c.TaskRows) -> None:
+        jobs = self._control.jobs.running
+        if batch.job not in jobs and not self._control.actors.outlive(batch.job):
+            return
+        if batch.complete_count:
+            self._encoded.append(batch)
+            self._encoded_count += batch.complete_count
+            while self._encoded_count - self._encoded[0].complete_count >= ENDED_KEPT:
+                self._encoded_count -= self._encoded.popleft().complete_count
+        if self._subscriptions:
+            self._decode_all()
+        self._merge(_decode_rows(batch.changed))
+
+    def _decode_all(self) -> None:
+        self._encoded_count = 0
+        while self._encoded:
+            self._merge(_decode_rows(self._encoded.popleft().complete))
+
+    def _merge(self, rows: list[TaskRow]) -> None:
+        """Take an owner's word, unless the table already has something later."""
+        infos = self._control.members.infos
+        for row in rows:
+            if seen := self._seen_running.pop(row.ticket or row.id, None):
+                row.node, row.pid = seen
+                row.state = max(row.state, RUNNING)
+            if row.node and infos[row.node].death and (row.state == RUNNING or row.blocks):
+                row.state, row.node = LOST, 0
+            old = self.get(row.id)
+            if old is None or _progress(row) > _progress(old):
+                if old and old.attempt == row.attempt and row.state != LOST:
+                    row.node, row.pid = row.node or old.node, row.pid or old.pid
+                self._write(row)
+
+    def _write(self, row: TaskRow) -> None:
+        if old := self.get(row.id):
+            self._remove(old)
+        if row.state >= LOST:
+            self._ended[row.id] = row
+            if len(self._ended) > ENDED_KEPT:
+                self._ended.popitem(last=False)
+        else:
+            self._unfinished[row.id] = row
+            self._by_owner[_kind_of(row.kind).owner].add(row.id)
+            if row.ticket:
+                self._retried[row.ticket] = row.id
+        for subscription in self._subscriptions.values():
+            if self._matches(subscription.filter, row):
+                subscription.missed += len(subscription.queue) == QUEUED_UPDATES
+                subscription.queue.append(row)
+
+    def _remove(self, row: TaskRow) -> None:
+        self._ended.pop(row.id, None)
+        if self._unfinished.pop(row.id, None):
+            self._retried.pop(row.ticket, None)
+            owner = _kind_of(row.kind).owner
+            self._by_owner[owner].remove(row.id)
+            if not self._by_owner[owner]:
+                del self._by_owner[owner]
+
+    def _matches(self, wanted: c.TaskFilter, row: TaskRow) -> bool:
+        kind, info = _kind_of(row.kind), self._control.members.infos.get(row.node)
+        return (
+            wanted.state in (None, row.state)
+            and wanted.node in (None, info.id if info else "")
+            and wanted.job in (None, kind.job)
+            and wanted.actor in (None, kind.actor)
+            and wanted.parent in (None, row.parent)
+            and wanted.function in (None, kind.function, kind.name)
+        )
+
+    # ---- Requests
+
+    def _answer(
+        self, node: int, request: int, rows: list[TaskRow], missed: int = 0, unknown: bool = False
+    ) -> None:
+        ids = self._control.members.node_ids({row.node for row in rows})
+        self._control.send(node, c.Tasks(request, rows, ids, missed, unknown))
+
+    def _on_list(self, node: int, request: c.ListTasks) -> None:
+        self._decode_all()
+        wanted = request.filter
+        rows = self._all() if wanted.id is None else filter(None, [self.get(wanted.id)])
+        matching = (row for row in rows if self._matches(wanted, row))
+        self._answer(node, request.request, list(islice(matching, request.limit)))
+
+    def _on_add(self, node: int, request: c.AddTask) -> None:
+        if not self.get(request.row.id):
+            self._write(request.row)
+        self._answer(node, request.request, [request.row])
+
+    def _on_update(self, node: int, request: c.UpdateTask) -> None:
+        self._decode_all()
+        changes: dict[str, object] = {"state": request.state}
+        if request.node is not None:
+            numbers = {info.id: info.number for info in self._control.members.infos.values()}
+            changes["node"] = numbers.get(request.node, 0)
+        row = self.update(request.task, request.if_state, request.if_attempt, **changes)
+        self._answer(
+            node, request.request, [row] if row else [], unknown=not self.get(request.task)
+        )
+
+    def _on_subscribe(self, node: int, request: c.Subscribe) -> None:
+        self._decode_all()
+        self._subscriptions.setdefault(request.request, _Subscription(node, request))
+        self._answer(node, request.request, [])
+
+    def _on_poll(self, node: int, request: c.PollTasks) -> None:
+        if subscription := self._subscriptions.get(request.subscription):
+            subscription.poll = request.request
+        else:
+            self._answer(node, request.request, [], unknown=True)
+
+    def _on_unsubscribe(self, node: int, request: c.Unsubscribe) -> None:
+        ended = self._subscriptions.pop(request.subscription, None)
+        if ended and ended.poll:
+            self._answer(node, ended.poll, [], unknown=True)
+        self._answer(node, request.request, [])
+
+    def _unsubscribe_all(self, doomed: Callable[[_Subscription], bool]) -> None:
+        self._subscriptions = {id: s for id, s in self._subscriptions.items() if not doomed(s)}

@@ -1,0 +1,163 @@
+"""Reference counting between nodes. It does no I/O.
+
+An object's *home*, the node where its id was made, counts other nodes among its holders. Each of
+those keeps an entry of its own, for its own holders, and fetches the payload when one asks.
+
+A node that sends an id to another *gives* it: it tells the home to count one more hold for the
+receiver, on the connection on which it will later give back its own. So the giver's hold protects
+the object until the receiver's is counted, and nobody waits for an acknowledgement. The receiver
+may be done before the home has heard of the gift; the home then notes a debt.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from skate.exceptions import OwnerDiedError
+from skate.objects.directory import Directory, Entry, Waiter
+from skate.wire.messages import Fetch, Message, Values
+from skate.wire.packets import FUNCTION_BIT, Packed, Payload, failure, home_of
+from skate.wire.peer_messages import Given, GivenBack
+
+Search = Callable[[list[int], Callable[[dict[int, int]], None]], None]
+
+
+class Sharing:
+    def __init__(
+        self,
+        number: int,
+        dead: set[int],
+        send: Callable[[int, Message], None],
+        search: Search,
+        on_free: Callable[[int, Payload | None], None],
+    ) -> None:
+        self.directory = Directory(self._on_free, self._borrow)
+        self._number = number
+        self._dead = dead
+        self._send = send
+        self._search = search
+        self._freed = on_free
+        # How many times this node has been given each object of another home.
+        self._credits: dict[int, int] = {}
+        self._debts: dict[int, Counter[int]] = {}
+        # The node that each missing payload was asked of; 0 during a search.
+        self._fetching: dict[int, int] = {}
+        # What `flush` will send, by home.
+        self._given: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        self._given_back: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        self._to_fetch: defaultdict[int, list[int]] = defaultdict(list)
+        self._to_send: defaultdict[int, list[tuple[int, Payload]]] = defaultdict(list)
+
+    def give(self, node: int, ids: Iterable[int]) -> None:
+        """Call this for the ids in a message that is about to go to another node."""
+        for id in ids:
+            home = home_of(id)
+            if home == self._number != node:
+                self._count_for(node, id)
+            elif home != node:
+                self._given[home, node].append(id)
+
+    def receive(self, holder: Hashable, ids: list[int]) -> None:
+        """Take ids that another node has given, and hold them."""
+        for id in ids:
+            if home_of(id) != self._number:
+                self._credits[id] = self._credits.get(id, 0) + 1
+                self.directory.entries.setdefault(id, Entry())
+        self.directory.hold(holder, ids)
+
+    def when_ready(self, id: int, waiter: Waiter) -> None:
+        entry = self.directory.entries.get(id)
+        if entry and entry.payload is None and id in self._credits and id not in self._fetching:
+            self._fetching[id] = home_of(id)
+            self._to_fetch[home_of(id)].append(id)
+        self.directory.when_ready(id, waiter)
+
+    def flush(self) -> None:
+        """Send what has built up. Gifts go before anything is given back."""
+        while self._to_send:
+            node, objects = self._to_send.popitem()
+            self.give(node, _children(objects))
+            self._send(node, Values(objects))
+            self.directory.forget(("sending", node))
+        while self._given:
+            (home, node), ids = self._given.popitem()
+            self._send(home, Given(node, ids))
+        while self._to_fetch:
+            node, ids = self._to_fetch.popitem()
+            if node in self._dead:
+                self._fetching.update(dict.fromkeys(ids, 0))
+                self._search(ids, functools.partial(self._on_found, ids, node))
+            else:
+                self._send(node, Fetch(ids))
+        while self._given_back:
+            home, counts = self._given_back.popitem()
+            self._send(home, GivenBack(counts))
+
+    def node_died(self, node: int) -> None:
+        self.directory.forget(("node", node))
+        for id, asked in self._fetching.items():
+            if asked == node:
+                self._to_fetch[node].append(id)
+
+    def on_given(self, _: int, message: Given) -> None:
+        for id in message.ids:
+            self._count_for(message.node, id)
+
+    def on_given_back(self, node: int, message: GivenBack) -> None:
+        for id, count in message.counts.items():
+            held = self.directory.count(("node", node), id)
+            if count > held and id in self.directory.entries:
+                self._debts.setdefault(id, Counter())[node] += count - held
+            self.directory.drop(("node", node), [id] * min(count, held))
+
+    def on_fetch(self, node: int, message: Fetch) -> None:
+        for id in message.ids:
+            self.directory.when_ready(id, functools.partial(self._queue_value, node))
+
+    def on_values(self, _: int, message: Values) -> None:
+        self.receive("arriving", _children(message.objects))
+        for id, payload in message.objects:
+            self._fetching.pop(id, None)
+            self.directory.fulfil(id, payload)
+        self.directory.forget("arriving")
+
+    def _queue_value(self, node: int, id: int, payload: Payload) -> None:
+        self._to_send[node].append((id, payload))
+        self.directory.hold(("sending", node), _children([(id, payload)]))
+
+    def _count_for(self, node: int, id: int) -> None:
+        if (debts := self._debts.get(id)) and debts[node]:
+            debts[node] -= 1
+        elif node not in self._dead:
+            self.directory.hold(("node", node), [id])
+
+    def _borrow(self, id: int) -> Entry | None:
+        """Give this node an id that came by some uncounted way, such as a user's own pickle."""
+        if id & FUNCTION_BIT or home_of(id) == self._number:
+            return None
+        self._credits[id] = 1
+        self._given[home_of(id), self._number].append(id)
+        return self.directory.entries.setdefault(id, Entry())
+
+    def _on_found(self, ids: list[int], dead: int, nodes: dict[int, int]) -> None:
+        for id in ids:
+            if self._fetching.get(id) != 0:
+                continue
+            if id in nodes:
+                self._fetching[id] = nodes[id]
+                self._to_fetch[nodes[id]].append(id)
+            else:
+                del self._fetching[id]
+                text = "The node of this object's owner has died, and no other has the value."
+                self.directory.fulfil(id, failure(OwnerDiedError(text)))
+
+    def _on_free(self, id: int, payload: Payload | None) -> None:
+        self._debts.pop(id, None)
+        if credits := self._credits.pop(id, 0):
+            self._fetching.pop(id, None)
+            self._given_back[home_of(id)][id] += credits
+        self._freed(id, payload)
+
+
+def _children(objects: list[tuple[int, Payload]]) -> list[int]:
+    return [id for _, payload in objects if type(payload) is Packed for id in payload.children]

@@ -1,0 +1,132 @@
+"""Feeds the task table with this process's calls, a few times a second.
+
+Callers only change their calls' rows; the journal finds out later what has changed. A call that
+begins and ends between two looks is reported once.
+"""
+
+import pickle
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from skate.runtime.object_ref import ObjectRef
+from skate.wire.control_messages import TaskRows
+from skate.wire.messages import Backlog, Message
+from skate.wire.packets import Payload, encode
+from skate.wire.records import LOST, TaskRow
+
+if TYPE_CHECKING:
+    from skate.runtime.core import Core
+
+FLUSH_SECONDS: Final = 0.25
+# Arguments that pickle to more than this are shown one by one, and the large ones only described.
+SHOWN_BYTES: Final = 512
+# Further unfinished calls of one process enter the table as earlier ones end.
+MOST_UNFINISHED: Final = 10_000
+
+_MOST_SHOWN: Final = 32
+_SCALARS: Final = (type(None), bool, float, complex)
+
+
+class Described(NamedTuple):
+    """Stands, in the task table, for an argument that is too large to keep there."""
+
+    type: str
+    length: int | None = None
+
+
+def _is_small(value: object, depth: int = 2) -> bool:
+    kind = type(value)
+    if isinstance(value, str | bytes) and kind in (str, bytes):
+        return len(value) <= SHOWN_BYTES
+    if isinstance(value, list | tuple | dict) and kind in (list, tuple, dict):
+        items = value.items() if isinstance(value, dict) else value
+        return depth > 0 and len(value) <= 8 and all(_is_small(item, depth - 1) for item in items)
+    return kind in _SCALARS or (kind is int and abs(value) < 1 << 128)  # type: ignore[arg-type]
+
+
+def _shown(value: Any) -> object:
+    if _is_small(value):
+        return value
+    sized = isinstance(value, str | bytes | list | tuple | dict | set)
+    return Described(type(value).__qualname__, len(value) if sized else None)
+
+
+def shown_arguments(payload: Payload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    return (
+        payload
+        if type(payload) is bytes and len(payload) <= SHOWN_BYTES
+        else summarize(args, kwargs)
+    )
+
+
+def summarize(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    """Pickle arguments as `Caller.pack_arguments` does, with descriptions for the large ones."""
+    items = [*enumerate(args), *kwargs.items()]
+    places = [place for place, value in items if type(value) is ObjectRef]
+    shown = [_shown(value) for value in args[:_MOST_SHOWN]]
+    if len(args) > _MOST_SHOWN:
+        shown.append(Described("more arguments", len(args) - _MOST_SHOWN))
+        places = [place for place in places if isinstance(place, int) and place < _MOST_SHOWN]
+    return pickle.dumps([shown, {key: _shown(value) for key, value in kwargs.items()}, places])
+
+
+class Journal:
+    def __init__(self, core: "Core") -> None:
+        self.fresh: list[TaskRow] = []
+        # When to look next; None while there is nothing to look at.
+        self.due: float | None = None
+        self._core = core
+        # Unfinished rows that the table has, and how it has them; and those that it has not.
+        self._reported: dict[int, tuple[TaskRow, int, int, int]] = {}
+        self._unreported: deque[TaskRow] = deque()
+        self._backlog: dict[int, int] = {}
+
+    def begin(self) -> None:
+        self.due = time.monotonic() + FLUSH_SECONDS
+        self._core.pump.replan()
+
+    def flush(self) -> None:
+        with self._core.lock:
+            if self.due is not None:
+                self._core.link.post(*self._news())
+
+    def _news(self) -> list[Message]:
+        reported, unreported = self._reported, self._unreported
+        fresh, self.fresh = self.fresh, []
+        complete = [row for row in fresh if row.state > LOST]
+        if len(complete) < len(fresh):
+            unreported += [row for row in fresh if row.state < LOST]
+        changed = [
+            row
+            for row, state, attempt, spillbacks in reported.values()
+            if row.state != state or row.attempt != attempt or row.spillbacks != spillbacks
+        ]
+        for row in changed:
+            self._note(row)
+        before = len(unreported)
+        while unreported and (unreported[0].state > LOST or len(reported) < MOST_UNFINISHED):
+            row = unreported.popleft()
+            (complete if row.state > LOST else changed).append(row)
+            self._note(row)
+        if len(unreported) == before:
+            # Rows behind one that is stuck may be over.
+            unreported.rotate(-MOST_UNFINISHED - 1)
+        self.due = time.monotonic() + FLUSH_SECONDS if reported else None
+        news: list[Message] = []
+        if complete or changed:
+            news.append(
+                TaskRows(self._core.job.id, encode(complete), len(complete), encode(changed))
+            )
+        lines = self._core.caller.open_task_lines.values()
+        backlog = {line.id: line.outstanding() for line in lines if line.sent or line.backlog}
+        if backlog and backlog != self._backlog:
+            news.append(Backlog(backlog))
+        self._backlog = backlog
+        return news
+
+    def _note(self, row: TaskRow) -> None:
+        if row.state > LOST:
+            self._reported.pop(row.id, None)
+        else:
+            self._reported[row.id] = (row, row.state, row.attempt, row.spillbacks)

@@ -1,0 +1,38 @@
+"""What the processes of a node and of control do alike as they start."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+
+from skate import system
+from skate.wire.connection import Connection
+from skate.wire.loop import Loop
+from skate.wire.messages import ConfigureControl, ConfigureNode, Launched
+from skate.wire.packets import failure
+
+
+@contextlib.contextmanager
+def starting(
+    launcher: Connection, loop: Loop, settings: ConfigureControl | ConfigureNode
+) -> Iterator[Launched]:
+    """Tell the launcher how the start went. SIGTERM, or the parent's death, then raise SystemExit."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=settings.log_level)
+    signal.signal(signal.SIGTERM, lambda *_: loop.call_from_thread(sys.exit))
+    launched = Launched()
+    try:
+        system.allow_many_descriptors()
+        if settings.parent_pid:
+            # Not the socket's end, which a forked child of the parent may hold off.
+            loop.watch(system.watch_exit(settings.parent_pid), sys.exit)
+        yield launched
+    except Exception as error:
+        launched.error = failure(error)
+    launcher.send(launched)
+    launcher.flush(block=True)
+    if launched.error:
+        os._exit(1)
+    gc.freeze()
