@@ -125,3 +125,15 @@ def test_help_shows_usage(python, arguments):
     status, output, _ = python(*SKATE, *arguments.split())
     assert status == 0
     assert "skate run SCRIPT" in output
+
+
+@pytest.mark.parametrize(
+    "call", ["os.system('ray --version')", "subprocess.run(['ray', '--version'], cwd='other')"]
+)
+def test_ray_command_of_a_child_is_skate(python, write, tmp_path, monkeypatch, call):
+    write("other/ray", "#!/bin/sh\necho the installed Ray")
+    write("other/skate.py", "print('a file of the same name')")
+    (tmp_path / "other/ray").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "other"), prepend=":")
+    write("program.py", f"import os, subprocess; {call}")
+    assert python(*SKATE, "run", "program.py") == python(*SKATE, "--version")

@@ -5,7 +5,6 @@ then too, however that process dies.
 """
 
 import atexit
-import contextlib
 import os
 import shutil
 import threading
@@ -66,12 +65,7 @@ def _end(processes: list[_Process], graceful: bool) -> None:
     for watch, process in started.items():
         process._watch = None
         os.close(watch)
-        _reap(process.ready().pid)
-
-
-def _reap(pid: int) -> None:
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(pid, 0)
+        launch.reap(process.ready().pid)
 
 
 class Node:
@@ -184,7 +178,7 @@ class Cluster:
         """Stop a node, or kill it. The head takes control with it."""
         if node not in self.list_all_nodes():
             raise ValueError(f"{node} is not in this cluster")
-        if _is_attached_to(node):
+        if current.core and current.core.node.id == node.node_id:
             raise ValueError(
                 "This driver is connected to that node. Remove another, or call shutdown() first"
             )
@@ -198,7 +192,7 @@ class Cluster:
             node._process.ready()
         while True:
             load = launch.read_load(self._head().address)
-            living = sum(not node.info.death for node in load.nodes)
+            living = sum(not (n.info.death or n.info.serves_one_driver) for n in load.nodes)
             if living == len(nodes):
                 return
             if time.monotonic() > deadline:
@@ -225,14 +219,14 @@ class Cluster:
         """End every process and remove every file. A driver on this cluster is shut down first."""
         if self not in _running:
             return
-        if any(map(_is_attached_to, self.list_all_nodes())):
+        if current.core and current.core.address in [n.address for n in self.list_all_nodes()]:
             session.shutdown()
         self._remove(self.list_all_nodes(), graceful=True, with_control=True)
         _running.remove(self)
         shutil.rmtree(self._folder, ignore_errors=True)
         system.kill_family(self._janitor)
         os.close(self._janitor_pipe)
-        _reap(self._janitor)
+        launch.reap(self._janitor)
         self._folder, self._settings.port, self.connected = "", 0, False
 
     def _head(self) -> Node:
@@ -287,21 +281,16 @@ class Cluster:
         return address
 
     def _remove(self, nodes: list[Node], graceful: bool, with_control: bool = False) -> None:
-        processes = [node._process for node in nodes]
         if self.head_node and self.head_node in nodes:
             discovery.own_clusters.remove(self.head_node.address)
             self.head_node, with_control = None, True
         if self._control and with_control:
             # First, so that it does not answer the nodes' ends by restarting their actors.
-            processes.insert(0, self._control)
-        _end(processes, graceful)
+            _end([self._control], graceful)
+        _end([node._process for node in nodes], graceful)
         self.worker_nodes.difference_update(nodes)
         for node in nodes:
             shutil.rmtree(node._info.spill_dir, ignore_errors=True)
-
-
-def _is_attached_to(node: Node) -> bool:
-    return current.core is not None and current.core.node.id == node.node_id
 
 
 @atexit.register

@@ -1,9 +1,11 @@
-"""Passes the alias on to Python children, through the environment.
+"""Passes the alias on to children, through the environment.
 
 An installed skate has a `.pth` file that installs the alias in any interpreter of its environment
 that starts with `SKATE_AS_RAY` set. That survives a replaced `PYTHONPATH` and `python -I`, and
 leaves other environments alone. Where Python will not read that file (a bare checkout, or
 `pip install --target`), a `sitecustomize` on `PYTHONPATH` does the same job.
+
+The `ray` command is a script in this package, in a folder that goes first on `PATH`.
 """
 
 import os
@@ -13,13 +15,17 @@ import sys
 
 def pass_to_children() -> None:
     os.environ["SKATE_AS_RAY"] = sys.prefix
-    if _pth_file_is_installed():
-        return
-    startup = os.path.join(os.path.dirname(__file__), "startup")
-    inherited = os.environ.get("PYTHONPATH")
-    entries = inherited.split(os.pathsep) if inherited else []
-    if startup not in entries:
-        os.environ["PYTHONPATH"] = os.pathsep.join([startup, *entries])
+    os.environ["SKATE_PYTHON"] = sys.executable
+    _put_first("bin", "PATH", os.defpath)
+    if not _pth_file_is_installed():
+        _put_first("startup", "PYTHONPATH")
+
+
+def _put_first(name: str, variable: str, default: str = "") -> None:
+    folder = os.path.join(os.path.dirname(__file__), name)
+    inherited = os.environ.get(variable, default)
+    others = [entry for entry in inherited.split(os.pathsep) if inherited and entry != folder]
+    os.environ[variable] = os.pathsep.join([folder, *others])
 
 
 def _pth_file_is_installed() -> bool:

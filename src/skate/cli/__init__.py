@@ -1,7 +1,7 @@
 """The `skate` command.
 
-It starts every program, so it is parsed by hand: importing an argument parser would take longer
-than all the rest of `skate run`.
+`skate run` starts every program, so it is parsed by hand: importing an argument parser would take
+longer than all the rest of it. The other commands load theirs when they are chosen.
 """
 
 import sys
@@ -12,6 +12,9 @@ from skate.version import RAY_VERSION, __version__
 USAGE = """\
 usage: skate run SCRIPT [ARG...]
        skate run -m MODULE [ARG...]
+       skate start --head [OPTION...]
+       skate start --address HOST:PORT [OPTION...]
+       skate status | stop | get-auth-token [OPTION...]
        skate --version
        skate --help"""
 
@@ -19,7 +22,9 @@ HELP = f"""\
 {USAGE}
 
 `skate run` runs a program as `python` does, except that `import ray` gives skate:
-in the program, in its workers and in the Python processes that it starts."""
+in the program, in its workers and in the Python processes that it starts.
+
+The other commands manage a cluster. For their options, use `skate COMMAND --help`."""
 
 
 def main() -> int:
@@ -40,6 +45,10 @@ def main() -> int:
             )
         case ["run", script, *arguments]:
             run_script(script, arguments)
+        case ["start" | "status" | "stop" | "get-auth-token" as command, *arguments]:
+            from skate.cli.commands import execute
+
+            return execute(command, arguments)
         case []:
             return _usage_error("a command is needed")
         case unknown:

@@ -1,0 +1,190 @@
+"""Start a cluster's head on this machine, or a node that joins one.
+
+A head is two processes, control and a node. Starting it after a crash starts whichever is missing,
+from the stored state. Only a stop that was asked for erases that state, so when something fails
+here, control is killed and not told to stop.
+"""
+
+import argparse
+import errno
+import os
+import signal
+import socket
+from typing import Any
+
+from skate import system
+from skate.api import discovery
+from skate.api.discovery import GRACE_SECONDS, Record
+from skate.cli import registry, start_flags
+from skate.cli.commands import cluster_address
+from skate.runtime import launch
+from skate.wire.messages import ConfigureControl, ConfigureNode
+from skate.wire.tcp import DEFAULT_PORT, format_address, is_loopback, parse_address
+
+add_flags = start_flags.add_flags
+
+
+def main(flags: argparse.Namespace) -> int:
+    start_flags.check(flags)
+    starter = _Starter(flags)
+    # So that `kill`, like Ctrl-C, undoes a start and ends a `--block`.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        report = starter.start_head() if flags.head else starter.join()
+    except BaseException:
+        starter.abandon()
+        raise
+    report.append(f"Logs are in {starter.logs}. To stop: skate stop")
+    if flags.block:
+        return starter.block(report)
+    print(*report, sep="\n")
+    return 0
+
+
+class _Starter:
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self._flags = flags
+        self._node = start_flags.node_of(flags)
+        self._security = start_flags.security_of(flags)
+        self._parent_pid = os.getpid() if flags.block else 0
+        self._folder = discovery.private_folder(flags.temp_dir, create=True)
+        self.logs = os.path.join(self._folder, "logs")
+        os.makedirs(self.logs, exist_ok=True)
+        self._started: list[Record] = []
+        self._state_matters = False
+
+    def join(self) -> list[str]:
+        address = format_address(*parse_address(cluster_address(self._flags.address)))
+        with registry.locked() as records:
+            _sweep_nodes(records)
+        self._start_node(address)
+        return [f"The node {self._node.id} has joined the cluster at {address}."]
+
+    def start_head(self) -> list[str]:
+        flags, host = self._flags, self._node.ip
+        with registry.locked() as records:
+            port = DEFAULT_PORT if flags.port is None else flags.port
+            earlier = [record for record in _sweep_nodes(records) if record.is_head_at(str(port))]
+            living = {record.role: record for record in earlier if record.is_alive()}
+            if control := living.get("control"):
+                raise RuntimeError(
+                    f"A head is already running at {control.address}. Join it with --address, "
+                    "stop it with `skate stop`, or choose another --port"
+                )
+            port = _free_port(host, port)
+            address = format_address(host, port)
+            storage = start_flags.storage_of(flags)
+            files = "" if storage else os.path.join(self._folder, f"state-{port}")
+            storage = storage or os.path.join(files, "control.db")
+            shown = start_flags.without_password(storage)
+            survivor = living.get("head node")
+            if survivor and (survivor.address, survivor.storage) != (address, shown):
+                raise RuntimeError(
+                    f"A head node is waiting for its control at {survivor.address}, with its state "
+                    f"in {survivor.storage}. Give the same flags as then, or run `skate stop` first"
+                )
+            self._state_matters = os.path.exists(storage)
+            settings = ConfigureControl(host, port, storage, security=self._security)
+            settings.parent_pid = self._parent_pid
+            settings.node_timeout = flags.node_timeout or settings.node_timeout
+            log = os.path.join(self.logs, f"control-{port}.log")
+            pid = launch.start_control(settings, log).pid
+            self._record(pid, role="control", address=address, log=log, files=files, storage=shown)
+            resumed = bool(launch.read_load(address).nodes)
+            if not survivor:
+                self._start_node(address, shown)
+            for record in earlier:
+                if record is not survivor:
+                    registry.retire(record, keep_files=record.files == files)
+        self._state_matters = True
+        done = "Restarted control for the head" if survivor else "Started a head"
+        state = f"Its state is in {shown}"
+        if resumed:
+            state += ", and goes on from a crash. For a fresh cluster, stop it and start again"
+        return [f"{done} at {address}.", f"{state}.", *self._directions(address)]
+
+    def block(self, report: list[str]) -> int:
+        """Wait for a signal or for a process to end, and then end the others."""
+        try:
+            print(*report, sep="\n", flush=True)  # Its reader may answer with a signal.
+            pid, status = os.wait()
+        except KeyboardInterrupt:
+            registry.end(self._started, GRACE_SECONDS)
+            for record in self._started:
+                registry.retire(record)
+            return 0
+        [record] = [record for record in self._started if record.pid == pid]
+        # A node that is expelled exits as one that is stopped does, but `stop` takes its record.
+        with registry.locked() as records:
+            if record not in records:
+                return 0
+            self.abandon()
+        fate = system.describe_exit(os.waitstatus_to_exitcode(status))
+        raise RuntimeError(f"The {record.role} process {fate}; see {record.log}")
+
+    def abandon(self) -> None:
+        registry.end(self._started, 0)
+        for record in self._started:
+            # Control's record stays with its state, for `stop` to find.
+            if record.role != "control" or not self._state_matters:
+                registry.retire(record)
+
+    def _start_node(self, address: str, storage: str = "") -> None:
+        node = self._node
+        log = os.path.join(self.logs, f"node-{node.id[:16]}.log")
+        try:
+            settings = ConfigureNode(node, address, self._parent_pid, self._security)
+            pid = launch.start_node(settings, log).pid
+        except BaseException:
+            registry.drop_if_empty(log)
+            raise
+        role = "head node" if node.is_head else "node"
+        self._record(
+            pid, role=role, address=address, log=log, files=node.spill_dir, storage=storage
+        )
+
+    def _record(self, pid: int, **facts: Any) -> None:
+        record = Record(pid=pid, birth=system.birth_of(pid), temp_dir=self._node.temp_dir, **facts)
+        self._started.append(record)
+        registry.add(record)
+
+    def _directions(self, address: str) -> list[str]:
+        if is_loopback(self._node.ip):
+            reach = "Only this machine can reach it; for others, start it with --node-ip-address."
+        else:
+            tls = "use TLS" if self._security.tls else "are NOT encrypted"
+            reach = f"Connections from other machines {tls}. Each needs the token: copy it there."
+        return [
+            reach,
+            f"The token is in {_token_place()}.",
+            f"\nTo add a node:\n  skate start --address={address}",
+            f'To use the cluster:\n  ray.init(address="{address}")\n',
+        ]
+
+
+def _sweep_nodes(records: list[Record]) -> list[Record]:
+    """Clean up after nodes that have died, and return the other records."""
+    dead = [record for record in records if record.role != "control" and not record.is_alive()]
+    for record in dead:
+        registry.retire(record)
+    return [record for record in records if record not in dead]
+
+
+def _free_port(host: str, port: int) -> int:
+    """Check a port, or pick one for 0. That is not left to control, whose files are named by it."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host, port), family=family) as trial:
+            return int(trial.getsockname()[1])
+    except OSError as error:
+        flag = "--node-ip-address" if error.errno == errno.EADDRNOTAVAIL else "--port"
+        raise OSError(
+            f"Cannot listen at {format_address(host, port)} ({os.strerror(error.errno or 0)}); "
+            f"choose another {flag}"
+        ) from None
+
+
+def _token_place() -> str:
+    if "RAY_AUTH_TOKEN" in os.environ:
+        return "the variable RAY_AUTH_TOKEN"
+    return os.path.expanduser(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token")

@@ -1,0 +1,218 @@
+"""The flags of `skate start`, and the settings that they stand for."""
+
+import argparse
+import ipaddress
+import os
+import re
+import socket
+from argparse import ArgumentTypeError
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from skate.api.node_settings import describe_node, spill_dir_of
+from skate.cli.commands import ignore_flags, seconds
+from skate.extras import import_from_extra
+from skate.wire.messages import Security
+from skate.wire.records import NodeInfo
+from skate.wire.tcp import DEFAULT_PORT
+
+_IGNORED = """
+    --include-dashboard --dashboard-host --dashboard-port --dashboard-agent-listen-port
+    --dashboard-agent-grpc-port --dashboard-grpc-port --runtime-env-agent-port --redis-shard-ports
+    --object-manager-port --node-manager-port --min-worker-port --max-worker-port
+    --worker-port-list --ray-client-server-port --metrics-export-port --plasma-directory
+    --include-log-monitor --tracing-startup-hook
+"""
+_IGNORED_SWITCHES = """
+    --disable-usage-stats --no-monitor --no-redirect-output --enable-object-reconstruction
+    --ray-debugger-external
+"""
+_ARGUMENT_NAME = re.compile(r"^_?(?:object_store_memory|memory|resources|labels)\b|\bnum_[cg]pus\b")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--head", action="store_true", help="begin a cluster, or bring back its crashed head")
+    add("--address", metavar="HOST:PORT", help="join the cluster whose head is there")
+    add = parser.add_argument
+    add("--block", action="store_true", help="stay in the foreground; Ctrl-C stops the node")
+    add("--autoscaling-config", help=argparse.SUPPRESS)
+
+    add = parser.add_argument_group("the node").add_argument
+    add("--num-cpus", type=int, metavar="N", help="default: all that this process may use")
+    add("--num-gpus", type=int, metavar="N")
+    add("--resources", type=_resources, metavar="JSON", help="""such as '{"disk": 2}'""")
+    add("--labels", type=_labels, default={}, metavar="KEY=VALUE,...")
+    add("--labels-file", metavar="PATH", help="a YAML map of labels; --labels overrides it")
+    add("--memory", type=int, metavar="BYTES", help="for tasks and actors that ask for memory")
+    add("--object-store-memory", type=int, metavar="BYTES", help="default: 30%% of memory")
+    add("--object-spilling-directory", metavar="PATH", help="default: the temp folder")
+    add("--temp-dir", metavar="PATH", help="for logs and state; default: RAY_TMPDIR, TMPDIR, /tmp")
+    add("--node-name", default="", metavar="NAME")
+    add("--system-config", type=_spill_dir, dest="configured_spill_dir", help=argparse.SUPPRESS)
+
+    add = parser.add_argument_group("the network").add_argument
+    add("--node-ip-address", type=_ip, metavar="IP", help="where to listen; for a head, loopback")
+    add("--no-tls", action="store_true", help="on the head: do not encrypt, on a trusted network")
+    add("--tls-cert", metavar="PATH", help="default: RAY_TLS_SERVER_CERT, or a generated one")
+    add("--tls-key", metavar="PATH", help="default: RAY_TLS_SERVER_KEY")
+
+    add = parser.add_argument_group("the head").add_argument
+    add("--port", type=_port, help=f"default: {DEFAULT_PORT}; 0 picks a free one")
+    add("--node-timeout", type=seconds, metavar="SECONDS", help="silence that makes a node dead")
+    add("--storage", metavar="PATH|URL", help="SQLite file or Redis URL; or RAY_REDIS_ADDRESS")
+    add("--redis-username", metavar="NAME")
+    add("--redis-password", metavar="PASSWORD")
+    ignore_flags(parser, _IGNORED, _IGNORED_SWITCHES)
+
+
+def check(flags: argparse.Namespace) -> None:
+    if flags.autoscaling_config:
+        raise ArgumentTypeError("--autoscaling-config is not supported; add nodes with --address")
+    if flags.node_timeout == 0:
+        raise ArgumentTypeError("--node-timeout must be more than 0 seconds")
+    for name in ("port", "storage", "node_timeout"):
+        if not flags.head and getattr(flags, name) is not None:
+            raise ArgumentTypeError(f"{_as_flag(name)} applies only with --head")
+
+
+def node_of(flags: argparse.Namespace) -> NodeInfo:
+    labels = _labels_in(flags.labels_file) if flags.labels_file else {}
+    try:
+        return describe_node(
+            num_cpus=flags.num_cpus,
+            num_gpus=flags.num_gpus,
+            resources=flags.resources,
+            labels=labels | flags.labels,
+            object_store_memory=flags.object_store_memory,
+            memory=flags.memory,
+            ip=flags.node_ip_address or ("127.0.0.1" if flags.head else ""),
+            temp_dir=flags.temp_dir,
+            spill_dir=flags.object_spilling_directory or flags.configured_spill_dir,
+            name=flags.node_name,
+            is_head=flags.head,
+        )
+    except ValueError as error:
+        message = _ARGUMENT_NAME.sub(lambda name: _as_flag(name[0]), str(error))
+        raise ArgumentTypeError(message) from None
+
+
+def security_of(flags: argparse.Namespace) -> Security:
+    if flags.no_tls:
+        if flags.tls_cert or flags.tls_key:
+            raise ArgumentTypeError("--no-tls contradicts --tls-cert and --tls-key")
+        return Security(tls=False)
+    cert = flags.tls_cert or os.environ.get("RAY_TLS_SERVER_CERT")
+    key = flags.tls_key or os.environ.get("RAY_TLS_SERVER_KEY")
+    if not cert and not key:
+        return Security()
+    if not cert or not key:
+        raise ArgumentTypeError("give both --tls-cert and --tls-key, or neither")
+    from skate.wire.tls import Identity
+
+    Identity.load(cert, key)  # A node on loopback would never notice that they are wrong.
+    return Security(True, os.path.abspath(cert), os.path.abspath(key))
+
+
+def storage_of(flags: argparse.Namespace) -> str:
+    """Return the place that the user chose for control's state, if any, with its password."""
+    place: str = flags.storage or ""
+    if not place and (place := os.environ.get("RAY_REDIS_ADDRESS", "").partition(",")[0]):
+        place = place if "://" in place else f"redis://{place}"
+    scheme, is_url, rest = place.partition("://")
+    if not is_url:
+        return place and os.path.abspath(os.path.expanduser(place))
+    if flags.redis_password:
+        user, _, rest = rest.rpartition("@")
+        user = quote(flags.redis_username or "", safe="") or user.partition(":")[0]
+        rest = f"{user}:{quote(flags.redis_password, safe='')}@{rest}"
+    if "#" not in rest and (name := os.environ.get("RAY_external_storage_namespace")):  # noqa: SIM112
+        rest += f"#{name}"
+    return f"{scheme}://{rest}"
+
+
+def without_password(storage: str) -> str:
+    """Drop a URL's user part and its query, either of which may hold one."""
+    scheme, is_url, rest = storage.partition("://")
+    return f"{scheme}://{re.sub('[?][^#]*', '', rest.rpartition('@')[2])}" if is_url else storage
+
+
+def _as_flag(name: str) -> str:
+    return "--" + name.lstrip("_").replace("_", "-")
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise ArgumentTypeError(f"{text!r} is not a JSON object ({error})") from None
+
+
+def _values_as(kind: type, pairs: dict[str, Any], source: str = "") -> dict[str, Any]:
+    """Convert the values one by one, since msgspec does not say which key's is wrong."""
+    converted: dict[str, Any] = {}
+    for key, value in pairs.items():
+        try:
+            converted[key] = msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            raise ArgumentTypeError(f"{source}the value of {key!r} is wrong: {error}") from None
+    return converted
+
+
+def _resources(text: str) -> dict[str, float]:
+    return _values_as(float, _json_object(text))
+
+
+def _labels(text: str) -> dict[str, str]:
+    if text.lstrip().startswith("{"):
+        return _values_as(str, _json_object(text))
+    labels = {}
+    for pair in filter(str.strip, text.strip('"').split(",")):
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ArgumentTypeError(f"{pair!r} is not KEY=VALUE")
+        labels[key.strip()] = value.strip()
+    return labels
+
+
+def _labels_in(path: str) -> dict[str, str]:
+    yaml = import_from_extra("yaml", "default")
+    source = f"--labels-file {path}: "
+    try:
+        with open(path, "rb") as file:
+            # This loader keeps text as written, so 1.10 and `no` do not become 1.1 and False.
+            labels = msgspec.convert(yaml.load(file, yaml.BaseLoader), dict[str, Any])
+    except (OSError, yaml.YAMLError, msgspec.ValidationError) as error:
+        raise ArgumentTypeError(source + " ".join(str(error).split())) from None
+    return _values_as(str, labels, source)
+
+
+def _spill_dir(text: str) -> str | None:
+    config = _json_object(text)
+    try:
+        return spill_dir_of(config)
+    except NotImplementedError as error:
+        raise ArgumentTypeError(str(error)) from None
+    except (LookupError, AttributeError, TypeError, ValueError):
+        raise ArgumentTypeError(
+            "the value of 'object_spilling_config' is wrong; use --object-spilling-directory"
+        ) from None
+
+
+def _ip(text: str) -> str:
+    try:
+        found = socket.getaddrinfo(text.strip("[]"), None)
+    except OSError as error:
+        raise ArgumentTypeError(f"{text!r} is not an address ({error.strerror})") from None
+    ip = str(min(found, key=lambda entry: entry[0])[4][0])  # IPv4 first.
+    if ipaddress.ip_address(ip).is_unspecified:
+        raise ArgumentTypeError(f"other machines cannot dial {ip}; give this machine's own address")
+    return ip
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"{text!r} is not a port")
+    return int(text)

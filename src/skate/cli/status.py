@@ -1,0 +1,171 @@
+"""Show a cluster's nodes, what is in use, and what is waiting."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from skate.cli.commands import cluster_address
+from skate.runtime import launch
+from skate.wire.control_messages import Load, NodeLoad
+from skate.wire.records import RESOURCE_PARTS, Shape
+from skate.wire.shapes import as_floats
+
+_IN_BYTES = ("memory", "object_store_memory")
+
+
+class Usage(msgspec.Struct):
+    used: float
+    total: float
+
+
+class Node(msgspec.Struct):
+    id: str
+    ip: str
+    name: str
+    head: bool
+    alive: bool
+    death: str
+    labels: dict[str, str]
+    resources: dict[str, Usage]
+
+
+class Demand(msgspec.Struct):
+    count: int
+    resources: dict[str, float]
+    label_selectors: list[dict[str, str]]
+    placement_group: str
+
+
+class PendingGroup(msgspec.Struct):
+    id: str
+    name: str
+    strategy: str
+    bundles: list[dict[str, float]]
+
+
+class Status(msgspec.Struct):
+    address: str
+    nodes: list[Node]
+    resources: dict[str, Usage]
+    waiting: list[Demand]
+    infeasible: list[Demand]
+    pending_groups: list[PendingGroup]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--address", metavar="HOST:PORT", help="default: RAY_ADDRESS, or this machine's cluster")
+    add("--format", choices=("text", "json"), default="text")
+
+
+def main(flags: argparse.Namespace) -> int:
+    address = cluster_address(flags.address)
+    status = summarize(address, launch.read_load(address))
+    if flags.format == "json":
+        print(msgspec.json.format(msgspec.json.encode(status)).decode())
+    else:
+        print(as_text(status))
+    return 0
+
+
+def summarize(address: str, load: Load) -> Status:
+    nodes = [_node(node) for node in load.nodes if not node.info.serves_one_driver]
+    groups = [
+        PendingGroup(spec.id, spec.name, spec.strategy, list(map(as_floats, spec.bundles)))
+        for spec in (group.spec for group in load.pending_groups)
+    ]
+    waiting, infeasible = _demand(load.waiting), _demand(load.infeasible)
+    return Status(address, nodes, _use(load.nodes), waiting, infeasible, groups)
+
+
+def _node(load: NodeLoad) -> Node:
+    info = load.info
+    name, alive = info.name or info.hostname, not info.death
+    return Node(info.id, info.ip, name, info.is_head, alive, info.death, info.labels, _use([load]))
+
+
+def _use(nodes: Iterable[NodeLoad]) -> dict[str, Usage]:
+    """Sum the nodes' own resources. What a placement group has reserved counts as used."""
+    total: Counter[str] = Counter()
+    free: Counter[str] = Counter()
+    for node in nodes:
+        if not node.info.death:
+            total.update(node.info.resources)
+            free.update(node.free)
+    return {
+        name: Usage((amount - free[name]) / RESOURCE_PARTS, amount / RESOURCE_PARTS)
+        for name, amount in sorted(total.items())
+        if amount and not name.startswith("node:")
+    }
+
+
+def _demand(shapes: Iterable[tuple[Shape, int]]) -> list[Demand]:
+    counts: Counter[Shape] = Counter()
+    for shape, count in shapes:  # Some differ only in what is not shown.
+        counts[Shape(shape.resources, selectors=shape.selectors, group=shape.group)] += count
+    return [
+        Demand(count, as_floats(s.resources), [dict(each) for each in s.selectors if each], s.group)
+        for s, count in counts.most_common()
+    ]
+
+
+def as_text(status: Status) -> str:
+    living = sum(node.alive for node in status.nodes)
+    sections: dict[str, Sequence[Sequence[str]]] = {
+        f"Nodes ({living} alive, {len(status.nodes) - living} dead)": [
+            (node.id[:12], node.ip, node.name, _condition(node)) for node in status.nodes
+        ],
+        "Resources (used of total)": [
+            (name, f"{_amount(name, usage.used)} of {_amount(name, usage.total)}")
+            for name, usage in status.resources.items()
+        ],
+        "Waiting for room": list(map(_demand_row, status.waiting)),
+        "Infeasible (fits on no node)": list(map(_demand_row, status.infeasible)),
+        "Pending placement groups": [
+            (group.name or group.id, group.strategy, _bundles(group.bundles))
+            for group in status.pending_groups
+        ],
+    }
+    tables = (f"{title}\n{_table(rows or [('none',)])}" for title, rows in sections.items())
+    return "\n\n".join([f"Cluster at {status.address}", *tables])
+
+
+def _condition(node: Node) -> str:
+    if not node.alive:
+        return f"dead: it {node.death}"
+    use = [
+        f"{name} {_amount(name, usage.used)}/{_amount(name, usage.total)}"
+        for name, usage in node.resources.items()
+        if name not in _IN_BYTES
+    ]
+    return ", ".join(use) + (" (head)" if node.head else "")
+
+
+def _demand_row(demand: Demand) -> tuple[str]:
+    text = f"{demand.count} x {_needs(demand.resources)}"
+    if demand.label_selectors:
+        text += " with the labels " + " or ".join(map(str, demand.label_selectors))
+    if demand.placement_group:
+        text += f" in the placement group {demand.placement_group}"
+    return (text,)
+
+
+def _bundles(bundles: Iterable[Mapping[str, float]]) -> str:
+    return ", ".join(f"{count} x {needs}" for needs, count in Counter(map(_needs, bundles)).items())
+
+
+def _needs(resources: Mapping[str, float]) -> str:
+    return "{" + ", ".join(f"{name}: {_amount(name, n)}" for name, n in resources.items()) + "}"
+
+
+def _amount(name: str, amount: float) -> str:
+    if name not in _IN_BYTES or not amount:
+        return f"{amount:.12g}"
+    return f"{amount / 2**30:.1f} GiB" if amount >= 2**30 else f"{amount / 2**20:.4g} MiB"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
