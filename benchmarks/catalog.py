@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks.engines import BENCHMARKS, CASE_PROGRAMS
+from benchmarks.engines import BENCHMARKS, CASE_PROGRAMS, TLS
 from benchmarks.units import bandwidth, duration, rate, size, times
 
 STOPWATCH = (sys.executable, str(BENCHMARKS / "stopwatch.py"))
@@ -24,6 +24,8 @@ class Group:
     prefix: tuple[str, ...] = ()
     whole: bool = False
     """The program is one case: it takes no case names, and its figure is printed as `seconds=`."""
+    clustered: bool = False
+    """It runs on several nodes, so skate is measured with TLS too."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Case:
     """The most that skate's own figure may be."""
 
     def runs_on(self, engine: str) -> bool:
-        return engine == "skate" or engine in self.targets
+        return engine in ("skate", *self.targets) or (engine == TLS and self.group.clustered)
 
 
 CALLS = Group("calls", CASE_PROGRAMS / "calls.py")
@@ -51,8 +53,13 @@ IDLE = Group("idle", CASE_PROGRAMS / "idle.py")
 INSTALL = Group("install", None)
 FIBONACCI = Group("fibonacci", CASE_PROGRAMS / "fibonacci.py", FEW_OPEN_FILES)
 QUEUED = Group("queued", CASE_PROGRAMS / "queued.py")
+REMOTE = Group("cluster_calls", CASE_PROGRAMS / "cluster_calls.py", clustered=True)
+TRANSFER = Group("cluster_transfer", CASE_PROGRAMS / "cluster_transfer.py", clustered=True)
+LAUNCH = Group("cluster_start", CASE_PROGRAMS / "cluster_start.py", clustered=True)
+RECOVERY = Group("cluster_recovery", CASE_PROGRAMS / "cluster_recovery.py", clustered=True)
 PROGRAMS = "programs"
 
+RAY_5 = {"ray": 5}
 RAY_10 = {"ray": 10}
 RAY_20 = {"ray": 20}
 # A target of None marks a limit: an engine that does far less, shown for scale.
@@ -91,6 +98,16 @@ CASES = (
     Case("queued_slowdown", "Time a task, 1,000,000 against 100,000", QUEUED, times, ceiling=1.5),
     Case("queued_memory_100k", "Memory a task, 100,000 queued", QUEUED, size, ceiling=1000),
     Case("queued_memory_1m", "Memory a task, 1,000,000 queued", QUEUED, size, ceiling=1000),
+    Case("remote_task_round_trip", "Task round trip to another node", REMOTE, duration, RAY_5),
+    Case("remote_task_many", "Many tasks on other nodes", REMOTE, rate, RAY_5),
+    Case("remote_actor_round_trip", "Actor round trip to another node", REMOTE, duration, RAY_5),
+    Case("remote_actor_many", "Many actor calls to another node", REMOTE, rate, RAY_5),
+    Case("placement_groups", "Placement groups created and removed", REMOTE, rate, RAY_5),
+    Case("transfer_1gb", "1 GB from another node", TRANSFER, bandwidth, {"ray": 2}),
+    Case("cluster_start", "Starting three nodes", LAUNCH, duration, RAY_10),
+    Case("worker_kill", "From a worker's `kill -9` to the answer", RECOVERY, duration, RAY_5),
+    Case("actor_kill", "From an actor's `kill -9` to the answer", RECOVERY, duration, RAY_5),
+    Case("node_kill", "From a node's `kill -9` to the answer", RECOVERY, duration, RAY_5),
 )
 
 

@@ -6,6 +6,16 @@ from pathlib import Path
 BENCHMARKS = Path(__file__).resolve().parent
 CASE_PROGRAMS = BENCHMARKS / "cases"
 RAY_REQUIREMENT = "ray==2.61.0"
+SKATE_RUN = ("-m", "skate", "run")
+
+TLS = "tls"
+# Skate uses TLS only off loopback addresses. This one is in a network namespace of its own.
+_OTHER_IP = "10.0.0.1"
+_OFF_LOOPBACK = (
+    *("unshare", "--net", "--map-root-user", "sh", "-c"),
+    f'ip link set lo up && ip address add {_OTHER_IP}/32 dev lo && exec "$@"',
+    *("sh", "env", f"BENCHMARK_NODE_IP={_OTHER_IP}"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Engine:
     """Interpreter arguments that go before a Ray program."""
     own_program: tuple[str, ...] = ()
     """What runs in place of the Ray program, on an engine with another API."""
+    prefix: tuple[str, ...] = ()
+    """A command that it runs under. Where the machine refuses that, the engine is left out."""
 
 
 def _peer(name: str, title: str, package: str | None = None, *requirements: str) -> Engine:
@@ -32,13 +44,8 @@ def _peer(name: str, title: str, package: str | None = None, *requirements: str)
 ENGINES = {
     engine.name: engine
     for engine in (
-        Engine(
-            "skate",
-            "skate",
-            "skate",
-            plain_install=str(BENCHMARKS.parent),
-            launcher=("-m", "skate", "run"),
-        ),
+        Engine("skate", "skate", "skate", plain_install=str(BENCHMARKS.parent), launcher=SKATE_RUN),
+        Engine(TLS, "skate with TLS", "skate", launcher=SKATE_RUN, prefix=_OFF_LOOPBACK),
         Engine(
             "ray",
             "Ray",

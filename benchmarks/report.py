@@ -3,7 +3,7 @@
 import statistics
 
 from benchmarks.catalog import PROGRAM_TARGET, PROGRAMS, PROGRAMS_MEAN_TARGET, Case
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, TLS
 from benchmarks.results import Results
 from benchmarks.units import times
 
@@ -12,7 +12,7 @@ Row = list[str]
 
 def render(cases: list[Case], results: Results) -> str:
     against_ray, against_others, alone = [], [], []
-    for case in cases:
+    for case in (case for case in cases if not case.group.clustered):
         peers = [peer for peer in case.targets if results.runs(case.name, peer)]
         for peer in peers:
             cells = _comparison(case, peer, results)
@@ -27,6 +27,15 @@ def render(cases: list[Case], results: Results) -> str:
         _table(["Case", "skate", "Ray", "Ratio", "Target", "Met"], against_ray),
         _table(["Case", "Against", "skate", "Theirs", "Ratio", "Target", "Met"], against_others),
         _table(["Case", "skate", "Target", "Met"], alone),
+        _table(
+            ["Case", "skate", "Ray", "Ratio", "Target", "Met", ENGINES[TLS].title],
+            [
+                [case.title, *_comparison(case, "ray", results), _figure(case, TLS, results)]
+                for case in cases
+                if case.group.clustered and any(results.runs(case.name, e) for e in ENGINES)
+            ],
+        ),
+        *(f"No figures for {ENGINES[e].title}: {why}" for e, why in results.left_out.items()),
     ]
     return "\n\n".join(filter(None, tables))
 

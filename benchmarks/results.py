@@ -9,6 +9,8 @@ class Results:
 
     def __init__(self) -> None:
         self._costs: dict[tuple[str, str], list[float | None]] = defaultdict(list)
+        # Why an engine cannot run on this machine.
+        self.left_out: dict[str, str] = {}
 
     def add(self, case: str, engine: str, cost: float | None) -> None:
         self._costs[case, engine].append(cost)

@@ -33,7 +33,8 @@ class Suite:
         groups = defaultdict(list)
         for case in self.cases:
             groups[case.group].append(case)
-        pythons = {engine: self._prepare(engine) for engine in self.engines if self._uses(engine)}
+        used = [engine for engine in self.engines if self._uses(engine) and self._permitted(engine)]
+        pythons = {engine: self._prepare(engine) for engine in used}
         for run in range(runs):
             # Taking turns to go first evens out whatever one engine leaves behind for the next.
             engines = list(reversed(pythons) if run % 2 else pythons)
@@ -47,6 +48,17 @@ class Suite:
 
     def _uses(self, engine: Engine) -> bool:
         return any(case.runs_on(engine.name) for case in self.cases)
+
+    def _permitted(self, engine: Engine) -> bool:
+        if not engine.prefix:
+            return True
+        try:
+            output, error = launch([*self.wrapper, *engine.prefix, "true"], {}, self.timeout)
+        except OSError as refusal:
+            output, error = "", str(refusal)
+        if error:
+            self.results.left_out[engine.name] = " ".join(output.split()) or error
+        return not error
 
     def _prepare(self, engine: Engine) -> str | None:
         try:
@@ -75,7 +87,8 @@ class Suite:
         self, engine: Engine, python: str, group: Group, names: list[str]
     ) -> dict[str, float]:
         program = engine.own_program or (*engine.launcher, str(group.program))
-        command = [*self.wrapper, *group.prefix, python, *program, *([] if group.whole else names)]
+        prefix = [*self.wrapper, *engine.prefix, *group.prefix]
+        command = [*prefix, python, *program, *([] if group.whole else names)]
         output, error = launch(command, {"BENCHMARK_SECONDS": str(self.seconds)}, self.timeout)
         figures = {name: float(value) for name, value in FIGURE.findall(output)}
         if group.whole:

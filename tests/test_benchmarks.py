@@ -73,6 +73,19 @@ def test_a_ceiling_bounds_skates_own_figure(cost, verdict):
     assert row[-2:] == ["at most 1,000 B", verdict]
 
 
+def test_tls_is_shown_beside_a_cluster_case_and_takes_no_part_in_its_ratio():
+    assert table_of(node_kill={"skate": [1], "ray": [6], "tls": [2]}) == [
+        ["1 s", "6 s", "6x", "5x", "yes", "2 s"]
+    ]
+
+
+def test_an_engine_that_the_machine_refuses_is_left_out_with_the_reason():
+    refusing = "sh -c 'echo namespaces are not permitted; exit 1'"
+    finished = run_harness("--engines", "tls", "--cases", "cluster_start", "--wrapper", refusing)
+    assert finished.returncode == 0
+    assert finished.stdout == "No figures for skate with TLS: namespaces are not permitted\n"
+
+
 def test_programs_are_summed_up_by_geometric_mean_and_minimum(tmp_path):
     for name in ("a.py", "b.py"):
         (tmp_path / name).touch()
@@ -95,6 +108,7 @@ def test_cases_are_chosen_by_name_pattern_or_group():
 
 def test_a_short_run_on_skate_gives_a_figure_for_each_case():
     cases = ["task_round_trip", "actor_many", "get_small", "whole_process", "fib_7"]
+    cases += ["remote_actor_many", "cluster_start"]
     finished = run_harness("--engines", "skate", "--cases", *cases)
     assert finished.returncode == 0, finished.stderr
     assert [row[0][0].isdigit() for row in rows(finished.stdout)] == [True] * len(cases)
