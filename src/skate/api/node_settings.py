@@ -9,6 +9,7 @@ import msgspec
 
 from skate import system
 from skate.api import options as opts
+from skate.api.discovery import temp_root
 from skate.wire.ids import NodeID
 from skate.wire.records import NodeInfo
 from skate.wire.shapes import NODE_ID_LABEL
@@ -60,9 +61,7 @@ def describe_node(
         "node:__internal_head__": int(is_head),
         **resources,
     }
-    temp_dir = os.path.abspath(
-        temp_dir or os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-    )
+    temp_dir = temp_root(temp_dir)
     return NodeInfo(
         id=node_id,
         ip=ip or "",

@@ -161,6 +161,8 @@ def main(sock: socket.socket) -> None:
         while True:
             server.finish_turn()
             loop.turn(wait=True)
-    except SystemExit:
-        server.end_cluster()
+    except SystemExit as ending:
+        # Only a request to stop ends the cluster. After anything else it can be resumed.
+        if not ending.code:
+            server.end_cluster()
     os._exit(0)

@@ -19,7 +19,10 @@ from skate.wire.packets import failure
 def starting(
     launcher: Connection, loop: Loop, settings: ConfigureControl | ConfigureNode
 ) -> Iterator[Launched]:
-    """Tell the launcher how the start went. SIGTERM, or the parent's death, then raise SystemExit."""
+    """Tell the launcher how the start went. 
+
+    From then on SIGTERM raises SystemExit in the loop, and the parent's death does with code 1.
+    """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=settings.log_level)
     signal.signal(signal.SIGTERM, lambda *_: loop.call_from_thread(sys.exit))
     launched = Launched()
@@ -27,7 +30,7 @@ def starting(
         system.allow_many_descriptors()
         if settings.parent_pid:
             # Not the socket's end, which a forked child of the parent may hold off.
-            loop.watch(system.watch_exit(settings.parent_pid), sys.exit)
+            loop.watch(system.watch_exit(settings.parent_pid), lambda: sys.exit(1))
         yield launched
     except Exception as error:
         launched.error = failure(error)
