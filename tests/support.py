@@ -58,6 +58,14 @@ def available(resource):
     return ray.available_resources().get(resource, 0.0)
 
 
+def require(condition, what):
+    """Skip a test that this machine cannot run, except in CI, where that would hide it."""
+    import pytest  # Not at the top, since every worker and driver imports this module.
+
+    if not condition:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
 def files_under(folder):
     return [Path(root, name) for root, _, names in os.walk(folder) for name in names]
 

@@ -13,6 +13,7 @@ from skate.wire.tokens import find_token
 @pytest.fixture(autouse=True)
 def default_file(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
     return tmp_path / ".ray" / "auth_token"
 
 
