@@ -40,7 +40,9 @@ _SUBMODULES = (
     "actor",
     "cloudpickle",
     "cluster_utils",
+    "dag",
     "exceptions",
+    "experimental",
     "job_config",
     "remote_function",
     "runtime_context",
@@ -53,7 +55,9 @@ if TYPE_CHECKING:
     from skate import actor as actor
     from skate import cloudpickle as cloudpickle
     from skate import cluster_utils as cluster_utils
+    from skate import dag as dag
     from skate import exceptions as exceptions
+    from skate import experimental as experimental
     from skate import job_config as job_config
     from skate import remote_function as remote_function
     from skate import runtime_context as runtime_context
@@ -101,10 +105,9 @@ else:
             return value
         if name in _SUBMODULES:
             return importlib.import_module(f"skate.{name}")
-        alias = importlib.import_module("skate.alias")
         if name == "__version__":
-            return alias.reported_version()
-        return alias.missing_attribute("skate", name)
+            return importlib.import_module("skate.alias").reported_version()
+        return importlib.import_module("skate.compat").attribute("skate", name)
 
 
 def __dir__() -> list[str]:

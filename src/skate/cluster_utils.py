@@ -54,7 +54,7 @@ class _Process:
 
     def is_alive(self) -> bool:
         self._starter.join()
-        return self._watch is not None and not system.await_exit(self._watch, 0)
+        return self._watch is not None and not system.await_readable(self._watch, 0)
 
 
 def _end(processes: list[_Process], graceful: bool) -> None:

@@ -186,6 +186,10 @@ class OutOfMemoryError(RayError):
     """A task was ended because its node ran short of memory."""
 
 
+class TaskTimeoutError(RayError, TimeoutError):
+    """A task ran for longer than its `timeout_s`, and was ended."""
+
+
 class NodeDiedError(RayError):
     """The node that ran a task died."""
 

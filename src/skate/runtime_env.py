@@ -1,5 +1,5 @@
 """Runtime environments, under the module path that Ray uses."""
 
-from skate.api.environments import RuntimeEnv
+from skate.api.environments import RuntimeEnv, RuntimeEnvConfig
 
-__all__ = ["RuntimeEnv"]
+__all__ = ["RuntimeEnv", "RuntimeEnvConfig"]

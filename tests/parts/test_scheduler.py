@@ -37,6 +37,9 @@ class FakeNode:
     def has_work(self, claim):
         return claim.id not in self.empty
 
+    def is_set_up(self, claim):
+        return True
+
     def take_worker(self, claim, devices):
         return self.idle.pop() if self.idle else None
 

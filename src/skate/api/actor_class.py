@@ -106,7 +106,7 @@ class ActorClass(Generic[T]):
             class_key=code._id,
             args=payload,
             dependencies=[ref._id for ref in dependencies],
-            shape=opts.shape_of(options, int(sized), core.env_vars),
+            shape=opts.shape_of(options, int(sized), core.env),
             interface=interface,
             name=name or "",
             namespace=namespace,
@@ -153,8 +153,11 @@ class ActorClass(Generic[T]):
         pickled: bytes = cloudpickle.dumps(interface)
         return pickled
 
-    def bind(self, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError("skate does not support ray.dag, to which .bind() belongs")
+    def bind(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a `ClassNode`, which stands for this actor in a graph."""
+        from skate.dag import ClassNode
+
+        return ClassNode(self, args, kwargs, self._options)
 
     def __getattr__(self, name: str) -> Any:
         """Give the class's own constants, and static and class methods."""

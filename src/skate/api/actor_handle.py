@@ -62,6 +62,14 @@ class ActorMethod(RemoteCallable[..., Any]):
         options = {**self._options, **opts.checked(opts.METHOD, options, "an actor's method")}
         return ActorMethod(self._token, self._interface, self._method_name, options)
 
+    def bind(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a `ClassMethodNode` for this call, or one for each of several results."""
+        from skate.dag.class_node import bind_to_handle
+
+        name, actor = self._method_name, ActorHandle[Any](self._token, self._interface)
+        options = {**_load(self._interface).methods[name].options, **self._options}
+        return bind_to_handle(actor, name, args, kwargs, options)
+
     def _prepare(self, core: Core) -> Callee:
         interface = _load(self._interface)
         method = interface.methods[self._method_name]

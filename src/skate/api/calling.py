@@ -58,8 +58,5 @@ class RemoteCallable(Generic[P, R_co]):
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{self._name} is remote; call it as {self._name}.remote(...)")
 
-    def bind(self, *args: object, **kwargs: object) -> NoReturn:
-        raise NotImplementedError("skate does not support ray.dag, to which .bind() belongs")
-
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in _OF_THIS_PROCESS}

@@ -6,7 +6,9 @@ from typing import Any
 from skate.api import session
 from skate.api.placement_groups import describe_group
 from skate.runtime import current
+from skate.runtime.object_ref import ObjectRef
 from skate.wire.control_messages import ActorNames, GetLoad, ListActors, Load
+from skate.wire.packets import Packed, home_of
 from skate.wire.records import Shape
 from skate.wire.shapes import as_floats
 
@@ -88,3 +90,20 @@ def _demand(shape: Shape, count: int) -> dict[str, Any]:
         "placement_group_id": shape.group or None,
         "count": count,
     }
+
+
+def get_object_locations(
+    obj_refs: list[ObjectRef[Any]], timeout_ms: int = -1
+) -> dict[ObjectRef[Any], dict[str, Any]]:
+    """Return the size of each ready object and, if it is in a store, the node that made it."""
+    infos = {node.info.number: node.info for node in _load().nodes}
+    locations = {}
+    for ref in obj_refs:
+        payload, node_ids = ref._payload, []
+        size = len(payload) if isinstance(payload, bytes) else 0
+        if isinstance(payload, Packed):
+            size = len(payload.data) + sum(map(len, payload.buffers)) + sum(payload.sizes)
+            home = infos.get(home_of(payload.block))
+            node_ids = [home.id] if home and not home.death else []
+        locations[ref] = {"node_ids": node_ids, "object_size": size}
+    return locations

@@ -7,7 +7,6 @@ very process that it names lives, so nothing that a crash leaves behind passes f
 import contextlib
 import os
 import signal
-import stat
 import time
 from collections.abc import Sequence
 from typing import Final, Literal
@@ -77,16 +76,7 @@ def temp_root(temp_dir: str | None) -> str:
 
 
 def private_folder(temp_dir: str | None, create: bool = False) -> str:
-    """Return this user's folder. Anyone can take its name first, so its owner is checked."""
-    folder = os.path.join(temp_root(temp_dir), f"skate-user-{os.geteuid()}")
-    if create:
-        os.makedirs(folder, 0o700, exist_ok=True)
-    status = os.lstat(folder)
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise PermissionError(
-            f"{folder} is not a folder that only you can use. Remove it, or set RAY_TMPDIR"
-        )
-    return folder
+    return system.private_folder(temp_root(temp_dir), create)
 
 
 def read_records(folder: str) -> list[Record]:
@@ -107,11 +97,11 @@ def end_processes(watches: Sequence[int], grace: float) -> int:
     deadline = time.monotonic() + grace
     for watch in watches if grace else ():
         system.signal_watched(watch, signal.SIGTERM)
-    late = [w for w in watches if not system.await_exit(w, deadline - time.monotonic())]
+    late = [w for w in watches if not system.await_readable(w, deadline - time.monotonic())]
     for watch in late:
         system.signal_watched(watch, signal.SIGKILL)
     for watch in late:
-        system.await_exit(watch, None)
+        system.await_readable(watch, None)
     return len(late)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skate.api.environments import env_vars_of
+from skate.api.environments import check
 
 
 class JobConfig:
@@ -26,7 +26,7 @@ class JobConfig:
         self.metadata[key] = value
 
     def set_runtime_env(self, runtime_env: Mapping[str, Any] | None, validate: bool = True) -> None:
-        env_vars_of(runtime_env)
+        check(runtime_env)
         self.runtime_env = dict(runtime_env or {})
 
     def set_ray_namespace(self, ray_namespace: str) -> None:

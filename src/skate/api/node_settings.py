@@ -1,8 +1,10 @@
 """From the arguments of `init` to the description of a new node."""
 
 import os
+import re
 import socket
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, Final
 
 import msgspec
@@ -10,6 +12,7 @@ import msgspec
 from skate import system
 from skate.api import options as opts
 from skate.api.discovery import temp_root
+from skate.system import machine
 from skate.wire.ids import NodeID
 from skate.wire.records import NodeInfo
 from skate.wire.shapes import NODE_ID_LABEL
@@ -39,24 +42,29 @@ def describe_node(
     resources = {**(resources or {}), **overridden}
     opts.check_resources("resources", resources)
     opts.check_labels("labels", labels)
+    total_memory = machine.Memory().limit
     if object_store_memory is None:
-        object_store_memory = min(system.memory_size() * _STORE_SHARE, _LARGEST_DEFAULT_STORE)
+        object_store_memory = min(total_memory * _STORE_SHARE, _LARGEST_DEFAULT_STORE)
     opts.check_amount("object_store_memory", object_store_memory)
-    if not _SMALLEST_STORE <= object_store_memory <= system.memory_size():
+    if not _SMALLEST_STORE <= object_store_memory <= total_memory:
         raise ValueError(
             f"object_store_memory is {object_store_memory}; use between {_SMALLEST_STORE} bytes "
-            f"and the machine's {system.memory_size()}"
+            f"and the machine's {total_memory}"
         )
     store_size = int(object_store_memory)
     store_size -= store_size % system.PAGE_SIZE
     if memory is not None:
         opts.check_amount("_memory", memory)
     node_id = NodeID.from_random().hex()
-    devices = _devices(_whole("num_gpus", gpus or 0))
+    devices = _devices(None if gpus is None else _whole("num_gpus", gpus))
+    # "NVIDIA H100 80GB HBM3" and "Tesla V100-SXM2-16GB" go by H100 and V100.
+    if devices and (model := re.search(r"\b[A-Z]+\d+[A-Z]*", machine.gpus()[1])):
+        resources = {f"accelerator_type:{model[0]}": 1, **resources}
+        labels = {"ray.io/accelerator-type": model[0], **labels}
     amounts = {
-        "CPU": system.cpu_count() if cpus is None else _whole("num_cpus", cpus),
+        "CPU": machine.cpu_count() if cpus is None else _whole("num_cpus", cpus),
         "GPU": len(devices),
-        "memory": system.memory_size() - store_size if memory is None else int(memory),
+        "memory": total_memory - store_size if memory is None else int(memory),
         "object_store_memory": store_size,
         "node:__internal_head__": int(is_head),
         **resources,
@@ -104,11 +112,23 @@ def _whole(name: str, amount: float) -> int:
     return int(amount)
 
 
-def _devices(count: int) -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+def _devices(count: int | None) -> list[str]:
+    """Return CUDA's names for the GPUs that were declared, or else for all that can be seen."""
+    present, visible = machine.gpus()[0], os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
-        return [str(index) for index in range(count)]
-    devices = [name.strip() for name in visible.split(",") if name.strip()]
+        return [str(index) for index in range(present if count is None else count)]
+    # As in CUDA, the list ends at the first entry that names no device.
+    limit = present if count is None else float("inf")
+    devices = list(
+        takewhile(
+            lambda name: (
+                int(name) < limit if name.isdecimal() else name.startswith(("GPU-", "MIG-"))
+            ),
+            map(str.strip, visible.split(",")),
+        )
+    )
+    if count is None:
+        return devices if present else []
     if count > len(devices):
         raise ValueError(f"num_gpus is {count}, but CUDA_VISIBLE_DEVICES is {visible!r}")
     return devices[:count]

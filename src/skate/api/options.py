@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from skate.api import strategies
-from skate.api.environments import env_vars_of
+from skate.api import environments, strategies
 from skate.runtime import current
 from skate.wire.packets import DYNAMIC, STREAMING, CallOptions
-from skate.wire.records import RESOURCE_PARTS, Amounts, Pairs, Shape
+from skate.wire.records import RESOURCE_PARTS, Amounts, Env, Pairs, Shape
 from skate.wire.shapes import NODE_ID_LABEL, as_floats, fits
 
 Options = Mapping[str, Any]
@@ -104,6 +103,16 @@ def _check_exception_classes(name: str, value: Any) -> None:
             raise TypeError(f"{name} must list exception classes, not {cls!r}")
 
 
+def _check_runtime_env(_: str, value: Any) -> None:
+    environments.check(value)
+    environments.resolve(value, Env())
+
+
+def _check_timeout(name: str, value: float) -> None:
+    if not value > 0:
+        raise ValueError(f"{name} is {value}; use a positive number of seconds, or None")
+
+
 def _check_strategy(name: str, value: Any) -> None:
     _one_of("DEFAULT", "SPREAD")(name, value)
     _check_group(name, getattr(value, "placement_group", None))
@@ -132,7 +141,7 @@ _SHARED = {
     "resources": _Option(dict, check_resources),
     "accelerator_type": _Option(str),
     "name": _Option(str),
-    "runtime_env": _Option(dict, lambda _, value: env_vars_of(value)),
+    "runtime_env": _Option(dict, _check_runtime_env),
     "scheduling_strategy": _Option(strategies.SchedulingStrategyT, _check_strategy),  # type: ignore[arg-type]
     "label_selector": _Option(dict, check_selector),
     "fallback_strategy": _Option(list, _check_fallbacks),
@@ -147,7 +156,15 @@ _OF_CALLS = {
     "retry_exceptions": _Option((bool, list, tuple), _check_exception_classes),
     "_generator_backpressure_num_objects": _LIMIT,
 }
-TASK = _SHARED | _OF_CALLS | {"max_retries": _LIMIT, "max_calls": _Option(int, _at_least(0))}
+TASK = (
+    _SHARED
+    | _OF_CALLS
+    | {
+        "max_retries": _LIMIT,
+        "max_calls": _Option(int, _at_least(0)),
+        "timeout_s": _Option((int, float), _check_timeout),
+    }
+)
 ACTOR = _SHARED | {
     "object_store_memory": _AMOUNT,
     "max_restarts": _LIMIT,
@@ -198,7 +215,7 @@ def in_parts(amounts: Mapping[str, float | None]) -> dict[str, int]:
     return {name: round(float(n) * RESOURCE_PARTS) for name, n in amounts.items() if n}
 
 
-def shape_of(options: Options, default_cpus: int, inherited_env: Mapping[str, str]) -> Shape:
+def shape_of(options: Options, default_cpus: int, inherited_env: Env) -> Shape:
     amounts = {
         "CPU": given(options, "num_cpus", default_cpus),
         "GPU": options.get("num_gpus"),
@@ -208,13 +225,12 @@ def shape_of(options: Options, default_cpus: int, inherited_env: Mapping[str, st
     }
     if accelerator := options.get("accelerator_type"):
         amounts[f"accelerator_type:{accelerator}"] = 0.001
-    env_vars = {**inherited_env, **env_vars_of(options.get("runtime_env"))}
     strategy = options.get("scheduling_strategy")
     resources = tuple(sorted(in_parts(amounts).items()))
     group, bundle, capture = _group(options, resources)
     return Shape(
         resources,
-        tuple(sorted(env_vars.items())),
+        environments.resolve(options.get("runtime_env"), inherited_env),
         _selectors(options),
         must_exist=isinstance(strategy, strategies.NodeAffinitySchedulingStrategy)
         and not strategy.soft,
@@ -222,6 +238,7 @@ def shape_of(options: Options, default_cpus: int, inherited_env: Mapping[str, st
         group=group,
         bundle=bundle,
         capture=capture,
+        once=options.get("max_retries") == 0,
     )
 
 
@@ -285,6 +302,7 @@ def call_options(options: Options, name: str, generator: bool) -> tuple[int, Cal
         retry_on=cloudpickle.dumps(classes) if classes else b"",
         backpressure=int(given(options, "_generator_backpressure_num_objects", -1)),
         max_calls=int(given(options, "max_calls", 0)),
+        timeout=float(given(options, "timeout_s", 0)),
     )
     return result.num_returns, None if result == _PLAIN else result
 

@@ -1,5 +1,6 @@
 """The code behind a remote function or class, shared by all its `.options()` variants."""
 
+import os
 import threading
 from typing import Any
 
@@ -8,6 +9,7 @@ from skate.runtime.core import Core
 from skate.runtime.references import Ref
 
 _publishing = threading.RLock()
+os.register_at_fork(after_in_child=_publishing._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Published:

@@ -69,13 +69,19 @@ class RemoteFunction(RemoteCallable[P, R_co]):
         variant._options = self._options | opts.checked(opts.TASK, options, "a task")
         return variant
 
+    def bind(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Return a `FunctionNode`, which stands for this call in a graph."""
+        from skate.dag import FunctionNode
+
+        return FunctionNode(self, args, kwargs, self._options)
+
     def _prepare(self, core: Core) -> Callee:
         options = self._options
         num_returns, call_options = opts.call_options(options, self._name, self._is_generator)
         max_retries = options.get("max_retries")
         if max_retries is None:
             max_retries = os.environ.get("RAY_TASK_MAX_RETRIES", _DEFAULT_MAX_RETRIES)
-        shape = opts.shape_of(options, 1, core.env_vars)
+        shape = opts.shape_of(options, 1, core.env)
         line = core.caller.task_line(shape)
         name = options.get("name") or self._name
         kind = TaskKind(

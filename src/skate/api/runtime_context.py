@@ -4,7 +4,8 @@ from typing import Any
 
 from skate.api import session
 from skate.api.actor_handle import ActorHandle
-from skate.api.environments import RuntimeEnv
+from skate.api.environments import RuntimeEnv, describe
+from skate.compat import Worker, global_worker
 from skate.runtime import current
 from skate.wire.ids import ActorID, JobID, NodeID, PlacementGroupID, TaskID, WorkerID
 from skate.wire.packets import Spec
@@ -46,12 +47,16 @@ class RuntimeContext:
         return session.core().job.namespace
 
     @property
+    def worker(self) -> Worker:
+        return global_worker
+
+    @property
     def gcs_address(self) -> str:
         return session.core().address or "local"
 
     @property
     def runtime_env(self) -> RuntimeEnv:
-        return RuntimeEnv(env_vars=dict(session.core().env_vars) or None)
+        return describe(session.core().env)
 
     @property
     def current_actor(self) -> ActorHandle[Any]:

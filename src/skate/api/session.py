@@ -11,15 +11,17 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from skate import alias, version
-from skate.api import discovery
-from skate.api.environments import env_vars_of
+from skate.api import discovery, environments
 from skate.api.job_config import JobConfig
 from skate.api.node_settings import describe_node, spill_dir_of
 from skate.exceptions import RaySystemError
 from skate.runtime import current
 from skate.runtime.core import Core
 from skate.runtime.driver import Driver
-from skate.wire.records import Job, NodeInfo
+from skate.runtime.functions import own_search_path
+from skate.wire.control_messages import Keys, KvList, KvPut
+from skate.wire.messages import Preload
+from skate.wire.records import PACKAGES, Env, Job, NodeInfo
 
 if TYPE_CHECKING:
     from skate.api.logging_config import LoggingConfig
@@ -123,7 +125,9 @@ def init(
             if ignore_reinit_error:
                 return RayContext(current.core)
             raise RuntimeError("init was called twice; pass ignore_reinit_error=True to allow it")
-        job = _describe_job(namespace, runtime_env, job_config or JobConfig(), log_to_driver)
+        job_config = job_config or JobConfig()
+        job = _describe_job(namespace, job_config, log_to_driver)
+        job.env, packages = _job_environment(job_config.runtime_env, runtime_env)
         if logging_config:
             logging_config._apply()
             job.logging_setup = pickle.dumps(logging_config._apply)
@@ -147,6 +151,12 @@ def init(
             _driver = Driver.join(job, cluster, lambda: _bare(describe(is_head=False)))
         else:
             _driver = Driver.start_alone(job, describe(**of_node))
+        link = _driver.core.link
+        for uri, content in packages.items():
+            if not link.ask(Keys, KvList, PACKAGES, uri.encode(), False).keys:
+                link.ask(Keys, KvPut, PACKAGES, uri.encode(), content, False)
+        eager = ((runtime_env or {}).get("config") or {}).get("eager_install", True)
+        link.post(Preload(["numpy"] if "numpy" in sys.modules else [], warm_up=bool(eager)))
         return RayContext(_driver.core)
 
 
@@ -193,6 +203,23 @@ def _cluster_at(address: str | None, temp_dir: str | None) -> str | None:
     return found
 
 
+def _job_environment(*layers: Mapping[str, Any] | None) -> tuple[Env, dict[str, bytes]]:
+    """Return a job's environment, and the content of the packages to upload for it."""
+    env, contents = Env(), {}
+
+    def pack(path: str, keep_top: bool, excludes: list[str]) -> str:
+        from skate.api import packages
+
+        name, content = packages.pack(path, keep_top, excludes)
+        contents[f"gcs://{name}"] = content
+        return f"gcs://{name}"
+
+    for layer in layers:
+        environments.check(layer)
+        env = environments.resolve(layer, env, pack)
+    return env, contents
+
+
 def _bare(node: NodeInfo) -> NodeInfo:
     node.resources, node.serves_one_driver = {}, True
     return node
@@ -200,7 +227,6 @@ def _bare(node: NodeInfo) -> NodeInfo:
 
 def _describe_job(
     namespace: str | None,
-    runtime_env: Mapping[str, Any] | None,
     config: JobConfig,
     log_to_driver: bool | None,
 ) -> Job:
@@ -214,9 +240,8 @@ def _describe_job(
         log_to_driver = os.environ.get("RAY_LOG_TO_DRIVER", "1").lower() not in ("0", "false")
     return Job(
         namespace=namespace,
-        sys_path=[os.path.abspath(path) for path in (*config.code_search_path, *sys.path)],
+        sys_path=[*map(os.path.abspath, config.code_search_path), *own_search_path()],
         cwd=os.getcwd(),
-        env_vars=env_vars_of(config.runtime_env) | env_vars_of(runtime_env),
         log_to_driver=bool(log_to_driver),
         as_ray=alias.is_installed(),
         detach_actors=config.default_actor_lifetime == "detached",

@@ -39,6 +39,10 @@ class Life(msgspec.Struct):
     started: bool = False
     constructed: bool = False
     error: Packed | None = None
+    # This incarnation has been told to die, which its node may have missed.
+    doomed: bool = False
+    # The last request to kill it, which may be sent again.
+    killed_by: int = 0
 
 
 class Actor:
@@ -57,13 +61,14 @@ class ActorTable:
         self._control = control
         self._members = control.members
         self._by_owner: defaultdict[int, set[int]] = defaultdict(set)
+        self._by_job: defaultdict[int, set[int]] = defaultdict(set)
         self._by_group: defaultdict[str, set[int]] = defaultdict(set)
         self._waiting: defaultdict[Shape, OrderedDict[int, Actor]] = defaultdict(OrderedDict)
         self._told_infeasible: set[tuple[int, Shape]] = set()
         # When each actor that has a node, and has not started there, was sent to it.
         self._placed_at: dict[int, float] = {}
-        # Why the most recent dead died.
-        self._epitaphs: OrderedDict[int, Packed] = OrderedDict()
+        # Why the most recent dead died. Stored, or a creation that is sent again would revive one.
+        self._epitaphs = OrderedDict(control.restore("epitaph", tuple[int, Packed]))
         control.handlers |= {
             c.CreateActor: self._on_create,
             c.ActorReady: self._on_ready,
@@ -84,7 +89,10 @@ class ActorTable:
 
     def outlive(self, job: int) -> bool:
         """Say whether any actor of a job that has ended is still there."""
-        return any(actor.spec.job.id == job for actor in self.living.values())
+        return job in self._by_job
+
+    def first_waiting(self, shape: Shape) -> ActorSpec:
+        return next(iter(self._waiting[shape].values())).spec
 
     def place_waiting(self) -> None:
         for shape in list(self._waiting):
@@ -97,7 +105,10 @@ class ActorTable:
             actor = self.living[id]
             shape, life = actor.spec.shape, actor.life
             books = self._members.books[life.node]
-            blocked = any(books.free(name) < 0 for name, _ in life.held)
+            blocked = any(
+                books.free(name) < 0 or (name == "GPU" and not books.devices_suffice())
+                for name, _ in life.held
+            )
             if blocked and now - placed_at > _PATIENCE_SECONDS and shape not in no_room:
                 self._placed_at[id] = now
                 choice = self._choose(actor)
@@ -106,14 +117,15 @@ class ActorTable:
                 no_room.add(shape)
 
     def node_died(self, node: int, reason: str) -> None:
-        for actor in list(self.living.values()):
+        # One actor's end may end others, through a placement group that it made.
+        for actor in filter(None, map(self.living.get, list(self.living))):
             spec = actor.spec
             if node_of(spec.owner) == node and not spec.detached:
                 self._end(actor, f"ended with its creator, which {reason}", graceful=True)
             elif node_of(spec.owner) == node and not actor.life.ready:
                 self._end(actor, f"never got its arguments from its creator, which {reason}")
-        for id in sorted(self._members.books[node].actors):
-            life = self.living[id].life
+        for actor in filter(None, map(self.living.get, sorted(self._members.books[node].actors))):
+            id, life = actor.spec.id, actor.life
             exited = c.ActorExited(id, life.incarnation, reason, True, False, not life.started)
             self._on_exited(node, exited)
 
@@ -121,8 +133,7 @@ class ActorTable:
         self._end_all(self._by_owner.get(process, ()), "ended with the process that created it")
 
     def job_ended(self, job: int) -> None:
-        specs = [actor.spec for actor in self.living.values()]
-        doomed = [spec.id for spec in specs if spec.job.id == job and not spec.outlives_job]
+        doomed = [id for id in self._by_job.get(job, ()) if not self.living[id].spec.outlives_job]
         self._end_all(doomed, "ended with its job")
         self._told_infeasible = {told for told in self._told_infeasible if told[0] != job}
 
@@ -139,11 +150,17 @@ class ActorTable:
         for id in sorted(self._members.books[node].actors):
             if hosted.get(id) != self.living[id].life.incarnation:
                 self._start(self.living[id])
+            if self.living[id].life.doomed:
+                self._control.send(node, c.StopActor(id))
 
     def _restore(self) -> None:
         specs = {spec.id: spec for spec in self._control.restore("actor", ActorSpec)}
         for life in self._control.restore("life", Life):
             actor = self._add(specs[life.id], life)
+            state = FINISHED if life.constructed else RUNNING if life.started else QUEUED
+            self._control.tasks.actor_created(actor.spec)
+            if life.ready:
+                self._control.tasks.actor_changed(actor.spec, life, state)
             if life.node:
                 self._occupy(actor)
             elif life.ready:
@@ -151,6 +168,7 @@ class ActorTable:
 
     def _add(self, spec: ActorSpec, life: Life) -> Actor:
         actor = self.living[spec.id] = Actor(spec, life)
+        self._by_job[spec.job.id].add(spec.id)
         if spec.name:
             self.names.setdefault((spec.namespace, spec.name), actor)
         if not spec.detached:
@@ -190,10 +208,12 @@ class ActorTable:
         self._control.send(node, c.ActorFound(message.request, *found))
 
     def _on_kill(self, node: int, message: c.KillActor) -> None:
-        if actor := self.living.get(message.actor):
+        if (actor := self.living.get(message.actor)) and actor.life.killed_by != message.request:
             if message.no_restart or not self._may_restart(actor):
                 self._end(actor, "was killed by `kill`")
             elif actor.life.node:
+                actor.life.doomed, actor.life.killed_by = True, message.request
+                self._save(actor)
                 self._control.send(actor.life.node, c.StopActor(actor.spec.id))
         self._control.send(node, Answer(message.request))
 
@@ -224,6 +244,9 @@ class ActorTable:
             return
         self._vacate(actor)
         life, spec = actor.life, actor.spec
+        if message.error:
+            self._bury(actor, message.error)
+            return
         if not message.may_restart or not (message.never_started or self._may_restart(actor)):
             self._end(actor, message.reason, init_failed=message.init_failed)
             return
@@ -316,6 +339,7 @@ class ActorTable:
         self._placed_at.pop(life.id, None)
         self._members.room_changed |= bool(life.held)
         life.node, life.held, life.started, life.constructed = 0, (), False, False
+        life.doomed = False
 
     def _end(
         self, actor: Actor, reason: str, graceful: bool = False, init_failed: bool = False
@@ -335,15 +359,19 @@ class ActorTable:
         if self.names.get((spec.namespace, spec.name)) is actor:
             del self.names[spec.namespace, spec.name]
         _discard(self._by_owner, spec.owner, spec.id)
+        _discard(self._by_job, spec.job.id, spec.id)
         _discard(self._by_group, spec.shape.group, spec.id)
         control.save(f"actor/{spec.id}", None)
         control.save(f"life/{spec.id}", None)
         self._epitaphs[spec.id] = error
+        control.save(f"epitaph/{spec.id}", (spec.id, error))
         if len(self._epitaphs) > _EPITAPHS_KEPT:
-            self._epitaphs.popitem(last=False)
+            control.save(f"epitaph/{self._epitaphs.popitem(last=False)[0]}", None)
         for node in actor.watchers:
             control.send(node, c.ActorState(spec.id, actor.life.incarnation, 0, error, dead=True))
         control.groups.actor_ended(spec.id)
+        if spec.job.id not in control.jobs.running and not self.outlive(spec.job.id):
+            control.tasks.job_ended(spec.job.id)
 
     def _save(self, actor: Actor) -> None:
         self._control.save(f"life/{actor.life.id}", actor.life)

@@ -7,7 +7,7 @@ hold from heartbeats, a little late. So `uncommitted` decides whether something 
 
 from collections import Counter
 
-from skate.wire.records import Amounts, NodeInfo, Shape
+from skate.wire.records import RESOURCE_PARTS, Amounts, NodeInfo, Shape
 from skate.wire.shapes import bundle_resources, ways_to_run
 
 
@@ -25,6 +25,8 @@ class Books:
         self.offered_at = now
         self.bundles: dict[str, set[int]] = {}
         self.actors: set[int] = set()
+        # How many commitments there are of each amount of GPU.
+        self._gpu_shares: Counter[int] = Counter()
 
     def free(self, name: str) -> int:
         return self.uncommitted[name] - self.use.get(name, 0)
@@ -33,7 +35,20 @@ class Books:
         """Count how many of these could start now."""
         for name, amount in amounts:
             most = min(most, (self.free(name) - self.offered[name]) // amount)
+            if name == "GPU" and most > 0 and not self.devices_suffice(amount):
+                return 0
         return max(most, 0)
+
+    def devices_suffice(self, more: int = 0) -> bool:
+        """Say whether the GPU commitments, and one more, seem to fit: no fraction spans devices."""
+        free = [RESOURCE_PARTS] * (self.total.get("GPU", 0) // RESOURCE_PARTS)
+        for amount in sorted([*self._gpu_shares.elements(), more], reverse=True):
+            share = min(amount, RESOURCE_PARTS)
+            for _ in range(-(-amount // RESOURCE_PARTS)):
+                if not (fullest := min((left for left in free if left >= share), default=0)):
+                    return False
+                free[free.index(fullest)] -= share
+        return True
 
     def ways(self, shape: Shape) -> dict[int, Amounts]:
         return ways_to_run(shape, self.total, self.bundles)
@@ -42,6 +57,8 @@ class Books:
         for name, amount in amounts:
             if name in self.total:
                 self.uncommitted[name] -= sign * amount
+            if name == "GPU":
+                self._gpu_shares[amount] += sign
 
     def add_bundle(self, group: str, index: int, amounts: Amounts) -> None:
         self.bundles.setdefault(group, set()).add(index)

@@ -14,8 +14,10 @@ from skate.control.actors import ActorTable
 from skate.control.demand import Demand
 from skate.control.groups import GroupTable
 from skate.control.jobs import JobTable
+from skate.control.kv import KeyValues
 from skate.control.members import Membership
 from skate.control.searches import Searches
+from skate.control.stuck import StuckWork
 from skate.control.tasks import TaskTable
 from skate.exceptions import (
     ActorPlacementGroupRemoved,
@@ -56,6 +58,8 @@ class Control:
         self.groups = GroupTable(self)
         self.actors = ActorTable(self)
         self.demand = Demand(self)
+        self.kv = KeyValues(self)
+        self._stuck = StuckWork(self)
         self._stored = {}
 
     def handle(self, node: int, message: Message) -> None:
@@ -69,6 +73,7 @@ class Control:
         self.groups.tick()
         self.actors.tick()
         self.demand.tick()
+        self._stuck.tick()
 
     def finish_turn(self) -> tuple[dict[str, bytes | None], list[tuple[int, Message]]]:
         """Return the changes to store, and the messages to send afterwards."""
@@ -130,6 +135,7 @@ class Control:
         self.actors.job_ended(job)
         self.groups.job_ended(job)
         self.tasks.job_ended(job)
+        self.kv.drop_unused_packages()
 
     def _on_inventory(self, node: int, inventory: Inventory) -> None:
         """Send again whatever the node missed while it was away."""

@@ -27,6 +27,9 @@ class Demand:
         self._told_infeasible: set[tuple[int, Shape]] = set()
         control.handlers |= {c.Report: self._on_report, c.GetLoad: self._on_get_load}
 
+    def wants(self) -> list[tuple[int, c.Want]]:
+        return [(node, want) for node, wants in self._wants.items() for want in wants.values()]
+
     def forget(self, node: int) -> None:
         for shape in self._wants.pop(node, ()):
             self._told_infeasible.discard((node, shape))

@@ -35,7 +35,8 @@ class GroupTable:
         self.living: dict[str, Group] = {}
         self._control = control
         self._members = control.members
-        self._removed: OrderedDict[str, Group] = OrderedDict()
+        # Stored, or a creation that is sent again would bring one back.
+        self._removed = OrderedDict((g.spec.id, g) for g in control.restore("removed", Group))
         self._names: dict[tuple[str, str], Group] = {}
         self._by_actor: defaultdict[int, list[str]] = defaultdict(list)
         # Groups that lack bundles and have no attempt under way, and when each may next insist.
@@ -231,7 +232,8 @@ class GroupTable:
             group.state, group.nodes = "REMOVED", {}
             self._removed[id] = group
             if len(self._removed) > _REMOVED_KEPT:
-                self._removed.popitem(last=False)
+                self._control.save(f"removed/{self._removed.popitem(last=False)[0]}", None)
+            self._control.save(f"removed/{id}", group)
             self._control.save(f"group/{id}", None)
             self._wake(id)
             self._control.demand.group_changed(id)

@@ -15,8 +15,11 @@ class JobTable:
         self.running = {job.id: job for job in control.restore("job", Job)}
         self._control = control
         self._started = next(control.restore("jobs-started", int), 0)
+        for job in self.running.values():
+            control.tasks.job_started(job, 0)
         control.handlers |= {
             c.StartJob: self._on_start,
+            c.JobSeen: lambda node, message: self.reconcile(node, [message.job]),
             c.JobEnded: lambda _, message: self._end(message.job),
         }
 

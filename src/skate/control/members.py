@@ -95,6 +95,8 @@ class Membership:
         self.disconnect(node)
         self.capacity_changed()
         self._unannounced.pop(node, None)
+        # Homes audit every node that the dead one may have given their objects to.
+        self.announce()
         control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}"))
         control.node_died(node, info.id, reason)
         del self.books[node]

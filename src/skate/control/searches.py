@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 class _Search:
     def __init__(
-        self, ids: list[int], nodes: set[int], done: Callable[[dict[int, int]], None]
+        self, probe: c.Probe, nodes: set[int], done: Callable[[dict[int, int]], None]
     ) -> None:
-        self.ids = ids
+        self.probe = probe
         self.unheard = nodes
         self.found: dict[int, int] = {}
         self.done = done
@@ -27,11 +27,14 @@ class Searches:
         self._numbers = itertools.count(1)
         control.handlers |= {c.Search: self._on_search, c.Probed: self._on_probed}
 
-    def start(self, ids: list[int], done: Callable[[dict[int, int]], None]) -> None:
+    def start(
+        self, ids: list[int], done: Callable[[dict[int, int]], None], holders: bool = False
+    ) -> None:
         books = self._control.members.books.values()
         number = next(self._numbers)
-        self._open[number] = _Search(ids, {b.number for b in books if not b.info.death}, done)
-        self._control.broadcast(c.Probe(number, ids))
+        probe = c.Probe(number, ids, holders)
+        self._open[number] = _Search(probe, {b.number for b in books if not b.info.death}, done)
+        self._control.broadcast(probe)
         self._finish_if_done(number)
 
     def node_died(self, node: int) -> None:
@@ -40,24 +43,24 @@ class Searches:
             self._finish_if_done(number)
 
     def reconcile(self, node: int) -> None:
-        for number, search in self._open.items():
+        for search in self._open.values():
             if node in search.unheard:
-                self._control.send(node, c.Probe(number, search.ids))
+                self._control.send(node, search.probe)
 
     def _on_search(self, node: int, request: c.Search) -> None:
-        send = self._control.send
-        self.start(request.ids, lambda found: send(node, c.Found(request.request, found)))
+        send, id = self._control.send, request.request
+        self.start(request.ids, lambda found: send(node, c.Found(id, found)), request.holders)
 
     def _on_probed(self, node: int, message: c.Probed) -> None:
         search = self._open.get(message.search)
         # After a restart of control, a number may come back that meant another search.
-        if search and message.ids == search.ids:
+        if search and message.ids == search.probe.ids:
             search.unheard.discard(node)
             search.found.update(dict.fromkeys(message.present, node))
             self._finish_if_done(message.search)
 
     def _finish_if_done(self, number: int) -> None:
         search = self._open[number]
-        if not search.unheard or len(search.found) == len(search.ids):
+        if not search.unheard or len(search.found) == len(search.probe.ids):
             del self._open[number]
             search.done(search.found)

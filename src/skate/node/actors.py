@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from skate.node.proxies import Proxy
 
 _CALLS_AT_ONCE: Final = 512
+# Control tells of a change unasked. Until it knows of one, asking at once would only spin.
+_ASK_AGAIN_SECONDS: Final = 0.1
 
 
 class ActorLine:
@@ -69,6 +71,9 @@ class Actors:
 
     def open_for_proxy(self, proxy: "Proxy", request: OpenActorProxy) -> None:
         line = ActorLine(-request.line, proxy, request.actor, request.group, proxy.far_end)
+        # The caller's node sends no more to an incarnation that is over, so it needs a new line.
+        hosted = self._node.hosting.actors.get(request.actor)
+        line.broken = hosted is not None and hosted.incarnation != request.incarnation
         self._add(line)
         if line.incarnation is None:
             error = failure(ActorUnavailableError(error_msg="The actor has moved."))
@@ -137,7 +142,8 @@ class Actors:
         if state and not state.dead and state.incarnation == line.incarnation:
             # The host knew before control's word reached us.
             self.watched[line.actor] = None
-            self._node.control.send_if_connected(c.WatchActor(line.actor))
+            ask = functools.partial(self._node.control.send_if_connected, c.WatchActor(line.actor))
+            self._node.loop.call_later(_ASK_AGAIN_SECONDS, ask)
         self._break(line, message)
 
     def _on_create(self, client: Client, message: c.CreateActor) -> None:
@@ -185,7 +191,8 @@ class Actors:
     def _bridge(self, line: ActorLine, state: c.ActorState) -> None:
         node = self._node
         line.incarnation, line.remote = state.incarnation, state.node
-        node.peers.send(state.node, OpenActorProxy(line.id, line.owner.job, line.actor, line.group))
+        opening = OpenActorProxy(line.id, line.owner.job, line.actor, line.group, state.incarnation)
+        node.peers.send(state.node, opening)
         node.loop.watch(line.sock.fileno(), functools.partial(self._forward, line))
 
     def _forward(self, line: ActorLine) -> bool:

@@ -37,8 +37,10 @@ class Bundles:
         self.waiting.pop(request.group, None)
         for index in (gone := bundles.keys() & request.bundles):
             amounts, devices = bundles.pop(index)
-            ledger.remove(bundle_resources(amounts, request.group, index))
+            inner = bundle_resources(amounts, request.group, index)
+            ledger.remove(inner)
             ledger.release(amounts, devices)
+            self._charge_to_node(inner, amounts)
         if not bundles:
             self.reserved.pop(request.group, None)
         self._scheduler.stale = True
@@ -54,6 +56,18 @@ class Bundles:
                 self._tell_control(Reserved(group, request.attempt, success))
         wanted = [amounts for r, _ in self.waiting.values() for amounts in r.bundles.values()]
         self._scheduler.withheld = {name for amounts in wanted for name, _ in amounts}
+
+    def _charge_to_node(self, inner: Amounts, outer: Amounts) -> None:
+        """What still runs in a bundle that has gone holds the node's own resources until it ends."""
+        ledger = self._scheduler.ledger
+        names = {a: b for (a, _), (b, _) in zip(inner, outer, strict=False)}
+        for lease in self._scheduler.leases.values():
+            # The last resource is the bundle's own, of which everything in it takes some.
+            if lease.amounts and lease.amounts[-1][0] == inner[-1][0]:
+                lease.amounts = tuple((names[name], n) for name, n in lease.amounts[:-1])
+                ledger.charge(lease.amounts, lease.devices)
+                if lease.lending:
+                    ledger.lend_cpu(lease.amounts, +1)
 
     def _take(self, request: Reserve) -> bool:
         ledger = self._scheduler.ledger

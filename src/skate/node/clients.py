@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from skate.wire.connection import Connection
 from skate.wire.framing import FrameDecoder
 from skate.wire.loop import Loop
-from skate.wire.messages import Message
-from skate.wire.records import Job, Pairs
+from skate.wire.messages import Cause, Message
+from skate.wire.records import Env, Job
 
 if TYPE_CHECKING:
     from skate.node.output import OutputPipe
@@ -18,7 +18,7 @@ class WorkerKind(NamedTuple):
     """A worker serves one job in one environment, which is fixed before it imports anything."""
 
     job: int
-    env_vars: Pairs
+    env: Env
     threads: int
 
 
@@ -77,3 +77,6 @@ class Worker(Client):
         self.idle_since = 0.0
         self.retiring = False
         self.exited = False
+        # Why the node has killed it, and for the sake of which ticket if for one alone.
+        self.fate: tuple[Cause, str] | None = None
+        self.fated_ticket = 0

@@ -26,6 +26,7 @@ def forward(
 ) -> list[int]:
     """Take up to `most` calls off a line, send them to a node, and return their tickets."""
     calls, size = Calls(line, [], [], {}, depth), 0
+    known = node.objects.directory.entries
     while len(calls.tickets) < most and size < _BATCH_BYTES:
         try:
             length = sock.recv_into(_buffer, 0, system.RECEIVE_NOW)
@@ -42,9 +43,12 @@ def forward(
             continue
         calls.tickets.append(spec.ticket)
         calls.packets.append(packet)
-        if isinstance(spec.target, int):
-            node.objects.send_function(to, spec.target)
-        if ids := spec.children:
+        ids, function = spec.children, spec.target if isinstance(spec.target, int) else 0
+        if (function and function not in known) or (ids and not all(id in known for id in ids)):
+            node.catch_up_on_shares()
+        if function:
+            node.objects.send_function(to, function)
+        if ids:
             calls.gifts[spec.ticket] = ids
             node.objects.give(to, ids)
     if calls.tickets:

@@ -35,6 +35,7 @@ class Hosted:
         self.claim = Claim(spec.id, spec.shape, kind_for(spec.job.id, spec.shape), is_actor=True)
         self.worker: Worker | None = None
         self.leaving: Leaving | None = None
+        self.error: Packed | None = None
         self.homes = set(map(home_of, recipe_of(spec)))
         self.free_marks: list[int] = []
         self._used_marks = 0
@@ -65,15 +66,20 @@ class Hosting:
         node.control.send(ActorStarted(hosted.spec.id, hosted.incarnation, constructed=False))
         node.actors.connect_lines(hosted.spec.id)
 
-    def fail_to_start(self, actor: int, reason: str, may_restart: bool = False) -> None:
+    def fail_to_start(
+        self, actor: int, reason: str, may_restart: bool = False, error: Packed | None = None
+    ) -> None:
         hosted = self._remove(actor)
-        news = ActorExited(actor, hosted.incarnation, reason, may_restart, never_started=True)
+        news = ActorExited(
+            actor, hosted.incarnation, reason, may_restart, never_started=True, error=error
+        )
         self._node.control.send(news)
 
     def worker_died(self, worker: Worker, reason: str) -> None:
         hosted = self._remove(worker.actor)
         self._node.actors.worker_died(worker)
         news = ActorExited(worker.actor, hosted.incarnation, f"died: its process {reason}", True)
+        news.error = hosted.error
         if left := hosted.leaving:
             news.reason, news.may_restart, news.init_failed = left.reason, False, left.init_failed
         self._node.control.send(news)

@@ -7,10 +7,10 @@ import socket
 from typing import TYPE_CHECKING, Final
 
 from skate import system
-from skate.node.clients import Client, WorkerKind
+from skate.node.clients import Client
 from skate.node.output import OutputPipe
 from skate.wire.connection import Connection
-from skate.wire.control_messages import JobEnded, JobStarted, Notice, StartJob
+from skate.wire.control_messages import JobEnded, JobSeen, JobStarted, Notice, StartJob
 from skate.wire.messages import Goodbye, Hello, Message, Output
 from skate.wire.packets import node_of
 from skate.wire.records import Job
@@ -38,6 +38,8 @@ class Jobs:
         node.control_handlers |= {JobEnded: self._on_ended, Notice: self._on_notice}
 
     def learn(self, job: Job) -> Job:
+        if job.id not in self.known:
+            self._node.control.send_if_connected(JobSeen(job.id))
         return self.known.setdefault(job.id, job)
 
     def listen(self) -> None:
@@ -128,9 +130,8 @@ class Jobs:
         node, job = self._node, hello.job
         job.id = started.job
         driver = self.drivers[job.id] = Client(self._loop, job.driver, self.learn(job), connection)
-        env_vars = tuple(sorted(job.env_vars.items()))
         try:
-            node.welcome(driver, env_vars, node.welcome_fds())
+            node.welcome(driver, job.env, node.welcome_fds())
             pidfd = system.watch_exit(pid)
         except OSError:
             self._dismiss(driver)
@@ -142,10 +143,6 @@ class Jobs:
             self._dismiss(driver)
 
         self._loop.watch(pidfd, on_exit)
-        self._loop.flush()
-        node.pool.preload.update(hello.preload)
-        ahead = min(node.pool.cpus, 2 * system.cpu_count())
-        node.pool.start_up_to(WorkerKind(job.id, env_vars, 1), ahead)
 
     def _on_goodbye(self, driver: Client, _: Goodbye) -> None:
         node = self._node

@@ -22,7 +22,6 @@ class Ledger:
                 self._devices[name] = dict.fromkeys(devices, amount // len(devices))
 
     def remove(self, amounts: Amounts) -> None:
-        """Forget resources. Whoever still holds some may release them later, to no effect."""
         for name, _ in amounts:
             del self.total[name], self.free[name]
             self._devices.pop(name, None)
@@ -35,8 +34,11 @@ class Ledger:
         for name, amount in amounts:
             if name in self._devices and not (devices := self._choose_devices(name, amount)):
                 return None
-        self._change(amounts, devices, -1)
+        self.charge(amounts, devices)
         return devices
+
+    def charge(self, amounts: Amounts, devices: Devices) -> None:
+        self._change(amounts, devices, -1)
 
     def release(self, amounts: Amounts, devices: Devices) -> None:
         self._change(amounts, devices, +1)

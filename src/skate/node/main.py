@@ -2,13 +2,13 @@
 
 import socket
 
-from skate.node.environment import environment, spawn_template
+from skate.node.spawning import plain_variables, spawn_template
 
 
 def main(sock: socket.socket) -> None:
     sock.set_inheritable(False)
     # The first template starts on another core while this process does its own imports.
-    first_template = spawn_template(environment((), 1))
+    first_template = spawn_template(plain_variables(1))
     from skate.node.process import serve
 
     serve(sock, first_template)

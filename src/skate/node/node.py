@@ -9,10 +9,11 @@ from collections.abc import Callable, Hashable
 from typing import Any, Final, TypeVar
 
 from skate import system
-from skate.exceptions import RaySystemError, RuntimeEnvSetupError
+from skate.exceptions import RayError, RaySystemError, RuntimeEnvSetupError
 from skate.node.actors import Actors
 from skate.node.bundles import RESERVE_SECONDS, Bundles
 from skate.node.clients import Client, LineOwner, Worker, WorkerKind
+from skate.node.environments import Environments
 from skate.node.hosting import Hosting
 from skate.node.jobs import Jobs
 from skate.node.ledger import Devices, Ledger
@@ -26,6 +27,8 @@ from skate.node.session import ControlSession
 from skate.node.spilling import Spilling
 from skate.node.tasks import Tasks
 from skate.node.transfers import Transfers
+from skate.node.watchdog import Watchdog
+from skate.system import machine
 from skate.wire import control_messages as c
 from skate.wire import messages as m
 from skate.wire.board import Board
@@ -33,7 +36,7 @@ from skate.wire.connection import read_inbox
 from skate.wire.loop import Loop
 from skate.wire.packets import PROCESS_BITS, failure, ids_of, maker_of, node_of
 from skate.wire.peer_messages import Replies
-from skate.wire.records import NodeInfo, Pairs
+from skate.wire.records import Env, NodeInfo
 
 A = TypeVar("A", bound=m.Answer)
 
@@ -60,7 +63,8 @@ class Node:
         self.handlers: dict[type[m.Message], Callable[[Any, Any], None]] = {
             m.Ping: lambda client, ping: client.tell(m.Answer(ping.request)),
             m.MoreIds: self._on_more_ids,
-            m.Preload: lambda _, hint: self.pool.preload.update(hint.modules),
+            m.Preload: self._on_preload,
+            m.SetupFailed: self._on_setup_failed,
             m.Lend: self._on_lend,
             m.Deliver: self._on_deliver,
             m.CloseLine: lambda _, message: self.close_line(message.line),
@@ -82,8 +86,9 @@ class Node:
             c.Unreserve: lambda request: self.bundles.on_unreserve(request),
         }
         self.peers = Peers(self, joined.dead)
+        self.environments = Environments(self)
         self.pool = Pool(self)
-        self.scheduler = Scheduler(Ledger(info.resources), self, max(2, system.cpu_count()))
+        self.scheduler = Scheduler(Ledger(info.resources), self, max(2, machine.cpu_count()))
         self.objects = Objects(self)
         self.transfers = Transfers(self)
         self.jobs = Jobs(self)
@@ -94,11 +99,14 @@ class Node:
         self.actors = Actors(self)
         self.proxies = Proxies(self)
         self.reports = Reports(self)
+        self.watchdog = Watchdog(self)
         self._request_ids = itertools.chain.from_iterable(
             map(ids_of, iter(self.new_process_number, 0))
         )
         self._asking: dict[int, Callable[[Any], None]] = {}
         self._after_inbox: list[Callable[[], None]] = []
+        # Messages that have been read from the inbox, and not handled yet.
+        self._passed_over: deque[tuple[Client, m.Message]] = deque()
         self._tidy_planned = False
         self._inbox, self._inbox_writer = system.packet_pair()
         loop.watch(self._inbox.fileno(), functools.partial(self._read_inbox, _INBOX_TURN))
@@ -146,11 +154,9 @@ class Node:
             os.close(inbox)
             raise
 
-    def welcome(self, client: Client, env_vars: Pairs, fds: list[int]) -> None:
+    def welcome(self, client: Client, env: Env, fds: list[int]) -> None:
         self.clients[client.process] = client
-        welcome = m.Welcome(
-            client.process, self.session, client.job, self.info, env_vars, self.address
-        )
+        welcome = m.Welcome(client.process, self.session, client.job, self.info, env, self.address)
         self.loop.send(client.events, welcome, fds)
 
     def tell(self, process: int, message: m.Message) -> None:
@@ -167,6 +173,21 @@ class Node:
     def after_inbox(self, callback: Callable[[], None]) -> None:
         """Call back once everything that clients have written by now has been handled."""
         self._after_inbox.append(callback)
+
+    def catch_up_on_shares(self) -> None:
+        """Learn of every object that clients have shared by now, and leave all else for later.
+
+        A call that is read from a line may have overtaken the news of its function and arguments.
+        """
+        while self._take_from_inbox():
+            pass
+        waiting, self._passed_over = self._passed_over, deque()
+        for client, message in waiting:
+            if isinstance(message, m.Share):
+                self.handlers[m.Share](client, message)
+            else:
+                self._passed_over.append((client, message))
+        self.after_inbox(lambda: None)
 
     def worker_died(self, worker: Worker, reason: str) -> None:
         # What it wrote before it died comes before its death.
@@ -193,16 +214,20 @@ class Node:
 
     def cannot_start(self, kind: WorkerKind, why: str) -> None:
         """Fail the work that waits for a kind of worker, unless one at work may yet take it."""
-        text = f"No worker could be started: {why}."
-        error = RuntimeEnvSetupError(text) if kind.env_vars else RaySystemError(text)
+        text = f"No worker could be started: {why}"
+        error = RaySystemError(text) if kind.env == Env() else RuntimeEnvSetupError(text)
         leases = self.scheduler.task_leases.values()
-        working = any(lease.claim.kind == kind and not lease.lending for lease in leases)
-        for claim in self.scheduler.waiting_for(kind):
-            if claim.is_actor:
-                self.hosting.fail_to_start(claim.id, f"could not start. {text}")
-            elif working:
-                self.scheduler.recall_idle()
-            else:
+        if working := any(lease.claim.kind == kind and not lease.lending for lease in leases):
+            self.scheduler.recall_idle()
+        self.fail_waiting(kind.__eq__, error, spare_tasks=working)
+
+    def fail_waiting(
+        self, needs: Callable[[Any], bool], error: RayError, spare_tasks: bool = False
+    ) -> None:
+        for claim in self.scheduler.waiting():
+            if needs(claim.kind) and claim.is_actor:
+                self.hosting.fail_to_start(claim.id, "could not start", error=failure(error))
+            elif needs(claim.kind) and not spare_tasks:
                 self.tasks.fail(self.tasks.lines[claim.id], failure(error))
 
     # ---- Lines
@@ -223,6 +248,7 @@ class Node:
         for part in (self.tasks, self.actors):
             if line in part.lines:
                 part.close(line)
+        self.plan_tidying()
 
     def route_to_worker(self, message: m.Cancel | m.Consumed) -> None:
         for part in (self.tasks, self.actors):
@@ -261,6 +287,9 @@ class Node:
         for actor in self.actors.watched:
             transmit(c.WatchActor(actor))
         self.reports.send(full=True)
+        for client in self.clients.values():
+            if client.is_owner:
+                client.tell(m.ReportAgain())
 
     def ask_control(
         self, _: type[A], done: Callable[[A], None], kind: Callable[..., m.Request], *fields: object
@@ -314,6 +343,9 @@ class Node:
     def has_work(self, claim: Claim) -> bool:
         return system.has_unread(self.tasks.lines[claim.id].sock.fileno())
 
+    def is_set_up(self, claim: Claim) -> bool:
+        return not claim.options or self.environments.get(claim.shape.env) is not None
+
     def take_worker(self, claim: Claim, devices: Devices) -> int | None:
         worker = self.pool.take(claim.kind, devices, fresh=claim.is_actor)
         return worker.process if worker else None
@@ -342,16 +374,38 @@ class Node:
 
     def _read_inbox(self, most: int | None) -> None:
         for _ in itertools.repeat(None) if most is None else range(most):
-            if (packet := read_inbox(self._inbox)) is None:
+            if not self._passed_over and not self._take_from_inbox():
                 return
-            process, data, fds = packet
-            if client := self.clients.get(process):
-                client.fds += fds
-                for message in client.decoder.feed(data):
-                    self.handlers[type(message)](client, message)
-            else:
-                for fd in fds:
-                    os.close(fd)
+            while self._passed_over:
+                client, message = self._passed_over.popleft()
+                self.handlers[type(message)](client, message)
+
+    def _take_from_inbox(self) -> bool:
+        if (packet := read_inbox(self._inbox)) is None:
+            return False
+        process, data, fds = packet
+        if client := self.clients.get(process):
+            client.fds += fds
+            for message in client.decoder.feed(data):
+                self._passed_over.append((client, message))
+        else:
+            for fd in fds:
+                os.close(fd)
+        return True
+
+    def _on_preload(self, client: Client, hint: m.Preload) -> None:
+        self.pool.preload.update(hint.modules)
+        if hint.warm_up:
+            ahead = min(self.pool.cpus, 2 * machine.cpu_count())
+            self.pool.start_up_to(WorkerKind(client.job.id, client.job.env, 1), ahead)
+
+    def _on_setup_failed(self, worker: Worker, message: m.SetupFailed) -> None:
+        error = RuntimeEnvSetupError(f"worker_process_setup_hook failed:\n{message.traceback}")
+        worker.retiring = True
+        if worker.actor:
+            self.hosting.actors[worker.actor].error = failure(error)
+        elif line := self.tasks.lines.get(self.scheduler.leases[worker.process].claim.id):
+            self.tasks.fail(line, failure(error))
 
     def _on_more_ids(self, client: Client, message: m.MoreIds) -> None:
         client.numbers.add(message.process)

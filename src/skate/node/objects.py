@@ -11,7 +11,7 @@ from skate.objects.store import Place, Store
 from skate.wire import messages as m
 from skate.wire.control_messages import Found, Probe, Probed, Search
 from skate.wire.packets import FUNCTION_BIT, Packed, Payload, home_of, maker_of
-from skate.wire.peer_messages import Function, Given, GivenBack
+from skate.wire.peer_messages import Audit, Audited, Function, Given, GivenBack
 
 if TYPE_CHECKING:
     from skate.node.node import Node
@@ -23,7 +23,9 @@ _TRIM_SECONDS: Final = 10.0
 class Objects:
     def __init__(self, node: "Node") -> None:
         number, peers = node.info.number, node.peers
-        self.sharing = Sharing(number, peers.dead, peers.send, self.search, self._on_free)
+        self.sharing = Sharing(
+            number, peers.addresses, peers.dead, peers.send, self.search, self._on_free
+        )
         self.directory = self.sharing.directory
         self.store = Store(node.info.store_size, node.info.spill_dir)
         self._node = node
@@ -52,6 +54,8 @@ class Objects:
         node.peer_handlers |= {
             Given: self.sharing.on_given,
             GivenBack: self.sharing.on_given_back,
+            Audit: self.sharing.on_audit,
+            Audited: self.sharing.on_audited,
             Function: self._on_function,
             m.Fetch: self.sharing.on_fetch,
             m.Values: self.sharing.on_values,
@@ -79,7 +83,7 @@ class Objects:
             self.directory.hold(holder, ids)
             self.directory.drop("to self", ids)
         else:
-            self.sharing.receive(holder, ids)
+            self.sharing.receive(sender, holder, ids)
 
     def send_function(self, number: int, key: int) -> None:
         """See that another node has a function, for as long as this one does."""
@@ -91,8 +95,10 @@ class Objects:
                 self.sharing.give(number, entry.children)
                 self._node.peers.send(number, Function(key, entry.payload, list(entry.children)))
 
-    def search(self, ids: list[int], done: Callable[[dict[int, int]], None]) -> None:
-        self._node.ask_control(Found, lambda found: done(found.nodes), Search, ids)
+    def search(
+        self, ids: list[int], done: Callable[[dict[int, int]], None], holders: bool = False
+    ) -> None:
+        self._node.ask_control(Found, lambda found: done(found.nodes), Search, ids, holders)
 
     def free_block(self, id: int) -> None:
         self.store.free(id)
@@ -133,7 +139,7 @@ class Objects:
         self._node.tell(process, m.Values([(id, payload)]))
 
     def _on_function(self, sender: int, message: Function) -> None:
-        self.sharing.receive("arriving", message.gifts)
+        self.sharing.receive(sender, "arriving", message.gifts)
         self.directory.share(("code", sender), [(message.key, message.payload)])
         self.directory.forget("arriving")
 
@@ -182,7 +188,7 @@ class Objects:
         node, gifts = self._node, [answer.ref] if answer.ref else []
         self._rebuilds.pop(answer.request, None)
         if isinstance(sender, int):
-            self.sharing.receive("arriving", gifts)
+            self.sharing.receive(sender, "arriving", gifts)
         if client := node.clients.get(maker_of(answer.request)):
             self.hold(client, gifts)
         elif home_of(answer.request) != node.info.number:
@@ -195,9 +201,14 @@ class Objects:
             self._on_rebuilding(0, m.Rebuilding(request, 0, "the owner of its task has died too"))
 
     def _on_probe(self, probe: Probe) -> None:
-        entries, has = self.directory.entries, self._node.transfers.has
-        present = [id for id in probe.ids if has(id) or (id in entries and entries[id].payload)]
-        self._node.control.send(Probed(probe.search, probe.ids, present))
+        node, entries, has = self._node, self.directory.entries, self._node.transfers.has
+        if probe.holders:
+            present = [id for id in probe.ids if id in entries]
+        else:
+            present = [id for id in probe.ids if has(id) or (id in entries and entries[id].payload)]
+        answer = functools.partial(node.control.send, Probed(probe.search, probe.ids, present))
+        # What this node has just passed on must have arrived before the next search looks for it.
+        node.peers.sync(node.peers.in_touch() if probe.holders else (), answer)
 
     def _on_free(self, id: int, payload: Payload | None) -> None:
         node = self._node

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Final
 
 from skate import system
 from skate.node.clients import Worker, WorkerKind
+from skate.node.environments import Prepared
 from skate.node.ledger import Devices
 from skate.node.output import OutputPipe
 from skate.node.templates import Template
 from skate.wire.connection import Connection
 from skate.wire.messages import TEMPLATE_HAS_THREADS, Fork, Forked, Reap, Reaped, Retire
-from skate.wire.records import RESOURCE_PARTS, Pairs, Shape
+from skate.wire.records import RESOURCE_PARTS, Env, Shape
 
 if TYPE_CHECKING:
     from skate.node.node import Node
@@ -29,7 +30,7 @@ _EXIT_SECONDS: Final = 30.0
 
 def kind_for(job: int, shape: Shape) -> WorkerKind:
     threads = dict(shape.resources).get("CPU", 0) // RESOURCE_PARTS
-    return WorkerKind(job, shape.env_vars, max(threads, 1))
+    return WorkerKind(job, shape.env, max(threads, 1))
 
 
 class Pool:
@@ -40,9 +41,9 @@ class Pool:
         self._kept_idle = max(1, self.cpus)
         self._node = node
         self._loop = node.loop
-        self._templates: dict[tuple[Pairs, int], Template] = {}
+        self._templates: dict[tuple[Env, int], Template] = {}
         # Environments in which preloading was seen to start a thread.
-        self._no_preload: set[tuple[Pairs, int]] = set()
+        self._no_preload: set[tuple[Env, int]] = set()
         self._idle: defaultdict[Hashable, list[Worker]] = defaultdict(list)
         self._starting: Counter[Hashable] = Counter()
         self._unreaped: dict[int, Worker] = {}
@@ -70,8 +71,9 @@ class Pool:
 
     def start_up_to(self, kind: WorkerKind, count: int) -> None:
         try:
-            for _ in range(count - self._starting[kind]):
-                self._start(kind)
+            if (prepared := self._node.environments.get(kind.env)) is not None:
+                for _ in range(count - self._starting[kind]):
+                    self._start(kind, prepared)
         except OSError as error:
             self._node.cannot_start(kind, str(error))
 
@@ -106,7 +108,8 @@ class Pool:
             if template not in in_use:
                 self._close_template(template)
         lingering = any(w.job.id in ended and not w.actor for w in self.workers.values())
-        return for_tasks > self._kept_idle or lingering
+        evictable = self._node.environments.evict_unused({env for env, _ in self._templates})
+        return for_tasks > self._kept_idle or lingering or evictable
 
     def close(self) -> None:
         for worker in self.workers.values():
@@ -116,9 +119,9 @@ class Pool:
             system.kill_family(template.pid)
             self._close_template(template)
 
-    def _start(self, kind: WorkerKind) -> None:
+    def _start(self, kind: WorkerKind, prepared: Prepared) -> None:
         node = self._node
-        template = self._template_for(kind)
+        template = self._template_for(kind, prepared)
         # Whatever fails half way, no descriptor is left open.
         with contextlib.ExitStack() as on_failure:
             ends = []
@@ -145,15 +148,19 @@ class Pool:
         worker.pipes = [OutputPipe(fd, bool(index), emit) for index, fd in enumerate(pipes)]
         self.workers[worker.process] = worker
         self._starting[kind] += 1
-        node.welcome(worker, kind.env_vars, welcome_fds)
-        preload = sorted(self.preload) if template.may_preload else []
-        order = Fork(worker.process, worker.slot, preload)
+        node.welcome(worker, kind.env, welcome_fds)
+        preload = self.preload if template.may_preload else set()
+        if node.info.devices:
+            # A worker's devices must be set before a framework that uses them loads.
+            preload = preload - {"torch"}
+        site = os.path.dirname(prepared.programs)
+        order = Fork(worker.process, worker.slot, sorted(preload), prepared.working_dir, site)
         self._loop.send(template.connection, order, [*theirs, board])
 
-    def _template_for(self, kind: WorkerKind) -> Template:
-        key = (kind.env_vars, kind.threads)
+    def _template_for(self, kind: WorkerKind, prepared: Prepared) -> Template:
+        key = (kind.env, kind.threads)
         if key not in self._templates:
-            self.add_template(Template(*key))
+            self.add_template(Template(*key, prepared, self._node.info.spill_dir))
         return self._templates[key]
 
     def _read(self, template: Template) -> None:
@@ -206,12 +213,14 @@ class Pool:
         for pipe in worker.pipes:
             node.jobs.unwatch_output(pipe)
             pipe.close()
-        node.worker_died(worker, f"(pid {worker.pid}) {system.describe_exit(exit_code)}")
+        ending = worker.fate[1] if worker.fate else system.describe_exit(exit_code)
+        node.worker_died(worker, f"(pid {worker.pid}) {ending}")
         del self.workers[worker.process]
         self._loop.close(worker.orders)
         node.board.free_slot(worker.slot)
 
     def _on_template_death(self, template: Template) -> None:
+        log = template.take_log()
         code = self._close_template(template)
         if code == TEMPLATE_HAS_THREADS:
             self._no_preload.add(template.key)
@@ -228,11 +237,14 @@ class Pool:
                 self._no_preload.add(template.key)
             else:
                 for kind in failed_kinds:
-                    self._node.cannot_start(kind, f"its Python {system.describe_exit(code)}")
+                    self._node.cannot_start(
+                        kind, f"its Python {system.describe_exit(code)}\n{log}".strip()
+                    )
         self._node.scheduler.stale = True
 
     def _close_template(self, template: Template) -> int:
         template.alive = False
+        template.take_log()
         del self._templates[template.key]
         self._loop.close(template.connection)
         return os.waitstatus_to_exitcode(os.waitpid(template.pid, 0)[1])

@@ -5,6 +5,7 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
+from skate.node.environments import Prepared
 from skate.node.node import Node
 from skate.node.templates import Template
 from skate.wire import daemon
@@ -12,7 +13,7 @@ from skate.wire.connection import Connection
 from skate.wire.control_messages import Expelled, Join, Joined, NodeLeaving
 from skate.wire.loop import Loop
 from skate.wire.messages import ConfigureNode, Message
-from skate.wire.records import RESOURCE_PARTS
+from skate.wire.records import RESOURCE_PARTS, Env
 
 
 def serve(sock: socket.socket, first_template: tuple[int, int]) -> None:
@@ -24,7 +25,7 @@ def serve(sock: socket.socket, first_template: tuple[int, int]) -> None:
     settings.node.pid = os.getpid()
     with daemon.starting(launcher, loop, settings) as launched:
         node, work = _join(loop, settings) if settings.address else _stand_alone(loop, settings)
-        node.pool.add_template(Template((), 1, first_template))
+        node.pool.add_template(Template(Env(), 1, Prepared(), "", first_template))
         launched.address, launched.node = settings.address, node.info
     if settings.address:
         launcher.close()
@@ -38,6 +39,7 @@ def serve(sock: socket.socket, first_template: tuple[int, int]) -> None:
         node.control.send_if_connected(NodeLeaving())
         loop.flush()
     finally:
+        node.environments.close()
         node.pool.close()
         node.objects.store.remove_files()
     os._exit(0)

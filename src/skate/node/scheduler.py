@@ -63,6 +63,7 @@ class Surroundings(Protocol):
     """What the scheduler asks of the node, and has it do."""
 
     def has_work(self, claim: Claim) -> bool: ...
+    def is_set_up(self, claim: Claim) -> bool: ...
     def take_worker(self, claim: Claim, devices: Devices) -> int | None: ...
     def need_workers(self, counts: Counter[Hashable]) -> None: ...
     def grant(self, lease: Lease) -> None: ...
@@ -81,6 +82,7 @@ class Scheduler:
         self.starving: list[Claim] = []
         # Resources that are being gathered for a placement group.
         self.withheld: set[str] = set()
+        self.paused = False
         self._node = node
         self.start_limit = start_limit
         self._hungry: dict[int, Claim] = {}
@@ -124,10 +126,14 @@ class Scheduler:
             self.ledger.lend_cpu(lease.amounts, +1 if lending else -1)
             self.stale = True
 
-    def waiting_for(self, kind: Hashable) -> list[Claim]:
-        return [
-            c for c in self._hungry.values() if c.kind == kind and c.options and c.wanted > c.served
-        ]
+    def waiting(self) -> list[Claim]:
+        return [c for c in self._hungry.values() if c.options and c.wanted > c.served]
+
+    def pause(self) -> None:
+        """Start no more tasks until `paused` is cleared."""
+        self.paused = True
+        for lease in self.task_leases.values():
+            self._recall(lease, 0.0)
 
     def recall_idle(self) -> None:
         for lease in self.task_leases.values():
@@ -145,7 +151,11 @@ class Scheduler:
 
     def run(self, now: float) -> None:
         self.stale = False
-        queue = [self._rank(claim, 0, now) for claim in self._claims_with_work()]
+        queue = [
+            self._rank(claim, 0, now)
+            for claim in self._claims_with_work()
+            if self._node.is_set_up(claim)
+        ]
         heapq.heapify(queue)
         self.starving = []
         # Shares set aside for workers that have yet to start, so that no lesser claim takes them.
@@ -189,7 +199,7 @@ class Scheduler:
         return False
 
     def _acquire(self, claim: Claim) -> Share | None:
-        for amounts in claim.options:
+        for amounts in () if self.paused and not claim.is_actor else claim.options:
             if self.withheld and any(name in self.withheld for name, _ in amounts):
                 continue
             if (devices := self.ledger.acquire(amounts)) is not None:

@@ -1,7 +1,7 @@
 """A node's conversation with control, which outlasts connections and control's restarts. No I/O."""
 
 from collections.abc import Callable
-from typing import Final
+from typing import Final, TypeGuard
 
 from skate.wire.control_messages import Ack, CreateActor, TaskRows
 from skate.wire.messages import Answer, Message, Request
@@ -9,6 +9,12 @@ from skate.wire.outbox import Outbox
 
 # While control is away, the task table goes without updates once this many messages wait.
 _MOST_HELD_BACK: Final = 1000
+
+
+def _gets_answer(message: Message) -> TypeGuard[Request]:
+    if type(message) is CreateActor:
+        return bool(message.spec.name)
+    return isinstance(message, Request)
 
 
 class ControlSession:
@@ -23,7 +29,7 @@ class ControlSession:
         if not self.transmit and len(waiting) > _MOST_HELD_BACK and type(message) is TaskRows:
             return
         waiting.append(message)
-        if isinstance(message, Request) and (type(message) is not CreateActor or message.spec.name):
+        if _gets_answer(message):
             self._unanswered[message.request] = message
         self.send_if_connected(message)
 
@@ -38,7 +44,9 @@ class ControlSession:
         for message in [m for id, m in self._unanswered.items() if id not in resent]:
             transmit(message)
         for waiting in unacknowledged:
-            transmit(waiting)
+            # An answer shows that a request has had its effect, which it must not have again.
+            if not _gets_answer(waiting) or waiting.request in self._unanswered:
+                transmit(waiting)
 
     def is_news(self, message: Message) -> bool:
         """Take note of a message from control, and say whether the node should act on it."""

@@ -103,9 +103,9 @@ class Spilling:
             self._drop(line, number)
 
     def members_changed(self) -> None:
-        """Have lines that spread their tasks ask again where they may go."""
+        """Have lines that spread their tasks, or may be on a fallback, ask again where to go."""
         for line in self._lines.values():
-            if line.claim.shape.spread:
+            if line.claim.shape.spread or len(line.claim.shape.selectors) > 1:
                 for remote in line.remotes.values():
                     remote.window = 0
 
@@ -113,7 +113,7 @@ class Spilling:
         for line in self._lines.values():
             if remote := line.remotes.get(number):
                 for ticket in remote.in_flight:
-                    line.owner.tell(m.AttemptLost(line.claim.id, ticket, reason, node_died=True))
+                    line.owner.tell(m.AttemptLost(line.claim.id, ticket, reason, m.Cause.NODE))
                 self._settle(line, remote, list(remote.in_flight))
                 del line.remotes[number]
 

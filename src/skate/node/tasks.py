@@ -86,7 +86,10 @@ class Tasks:
     def worker_died(self, worker: Worker, lease: Lease, reason: str) -> None:
         if line := self.lines.get(lease.claim.id):
             ticket = self._node.board.last_ticket(worker.slot)
-            line.owner.tell(m.AttemptLost(lease.claim.id, ticket, reason))
+            cause = worker.fate[0] if worker.fate else m.Cause.CRASH
+            if worker.fated_ticket not in (0, ticket):
+                cause = m.Cause.CRASH
+            line.owner.tell(m.AttemptLost(lease.claim.id, ticket, reason, cause))
 
     def group_changed(self, group: str, removed: bool) -> None:
         for line in [line for line in self.lines.values() if line.claim.shape.group == group]:

@@ -2,7 +2,7 @@
 
 A block's home knows who has a copy. It sends each newcomer to a node that is not already sending
 that block, or has it wait for one, so a broadcast doubles its sources at each step. A copy stays
-until the home frees the block.
+until the home frees the block or, if the home has died, until no node refers to it.
 """
 
 import errno
@@ -33,8 +33,9 @@ _LARGE: Final = 4 << 20
 _SMALL_FAN_OUT: Final = 8
 _RETRY_SECONDS: Final = 0.1
 _GIVE_UP_SECONDS: Final = 120.0
-# A copy whose home has died is kept at least this long, for holders on other nodes.
-_ORPHAN_SECONDS: Final = 600.0
+# How often to look whether any node still refers to the copies whose home has died.
+_ORPHAN_SECONDS: Final = 1.0
+_SETTLED_ORPHAN_SECONDS: Final = 60.0
 
 Done = Callable[[Packed | None], None]
 
@@ -67,6 +68,7 @@ class Transfers:
         self._pulls: dict[int, _Pull] = {}
         self._queued: deque[tuple[_Pull, Source]] = deque()
         self._running = 0
+        self._orphans: set[int] = set()
         node.peer_handlers |= {
             Locate: self._on_locate,
             Source: self._on_source,
@@ -226,12 +228,26 @@ class Transfers:
             self._node.objects.free_block(block)
 
     def _keep_orphans(self, blocks: list[int]) -> None:
-        def review() -> None:
-            held = self._node.objects.directory.entries
-            for block in blocks:
-                if block not in held:
-                    self._evict(block)
-            self._keep_orphans([block for block in blocks if block in held])
+        if blocks and not self._orphans:
+            self._plan_review(set(), _ORPHAN_SECONDS)
+        self._orphans.update(blocks)
 
-        if blocks:
-            self._node.loop.call_later(_ORPHAN_SECONDS, review)
+    def _plan_review(self, unheld_before: set[int], delay: float) -> None:
+        """Free what two searches in a row find unheld: one can miss a reference on its way."""
+        objects = self._node.objects
+
+        def review() -> None:
+            if blocks := sorted(self._orphans - objects.directory.entries.keys()):
+                objects.search(blocks, lambda held: judge(set(blocks) - held.keys(), 2), True)
+            else:
+                judge(set(), 0)
+
+        def judge(unheld: set[int], backoff: int) -> None:
+            for block in unheld & unheld_before:
+                self._orphans.remove(block)
+                self._evict(block)
+            if self._orphans:
+                longer = min(max(delay * backoff, _ORPHAN_SECONDS), _SETTLED_ORPHAN_SECONDS)
+                self._plan_review(unheld - unheld_before, _ORPHAN_SECONDS if unheld else longer)
+
+        self._node.loop.call_later(delay, review)

@@ -1,8 +1,11 @@
 """Turn values into a pickle, out-of-band buffers and the list of references that they contain."""
 
+import copy
 import functools
+import linecache
 import marshal
 import pickle
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Final
@@ -16,6 +19,9 @@ from skate.exceptions import reduce_exception
 _REUSE_LIMIT: Final = 4096
 
 Reducer = Callable[[Any], tuple[Any, ...]]
+
+# The serializer and deserializer that this process has registered for a class.
+CUSTOM: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -33,19 +39,43 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is self._ref_type:
             self.refs.append(value)
             return self._reduce_ref(value)
+        if type(value) in CUSTOM:
+            serializer, deserializer = CUSTOM[type(value)]
+            return deserializer, (serializer(value),)
         if type(value) is types.CodeType:
-            # Unlike cloudpickle's way, this keeps the file name, which tracebacks need.
-            return marshal.loads, (marshal.dumps(value),)
+            return _reduce_code(value)
         if isinstance(value, BaseException) and not self._has_own_way(value):
             return reduce_exception(value)
         return super().reducer_override(value)
 
     def _has_own_way(self, error: BaseException) -> bool:
-        """Say whether an exception's class, or someone on its behalf, has said how to pickle it."""
+        """Say whether an exception's class, or someone on its behalf, has a way that works."""
         for base in type(error).__mro__:
             if "__reduce__" in vars(base) or "__reduce_ex__" in vars(base):
                 break
-        return base.__module__ != "builtins" or type(error) in self.dispatch_table
+        if base.__module__ == "builtins" and type(error) not in self.dispatch_table:
+            return False
+        try:
+            # An inherited `__reduce__` often calls a subclass with its parent's arguments.
+            copy.copy(error)
+        except Exception:
+            return False
+        return True
+
+
+def _reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    """Keep what tracebacks need: the file name, unlike cloudpickle, and a notebook cell's text."""
+    source = linecache.cache.get(code.co_filename, ())
+    # A cached source with no time of change is in no file.
+    if len(source) == 4 and source[1] is None:
+        return _load_with_source, (marshal.dumps(code), source)
+    return marshal.loads, (marshal.dumps(code),)
+
+
+def _load_with_source(marshalled: bytes, source: Any) -> types.CodeType:
+    code: types.CodeType = marshal.loads(marshalled)
+    linecache.cache[code.co_filename] = source
+    return code
 
 
 class Parts:
@@ -67,6 +97,9 @@ class Serializer:
     def __init__(self, ref_type: type, reduce_ref: Reducer) -> None:
         self._new_pickler = functools.partial(_Pickler, ref_type, reduce_ref)
         self._idle: list[_Pickler] = []
+        # In a child that `multiprocessing` spawned, the script has a name that no worker can import.
+        if (script := sys.modules.get("__mp_main__")) and script.__name__ == "__mp_main__":
+            cloudpickle.register_pickle_by_value(script)
 
     def serialize(self, value: object) -> bytes | Parts:
         """Return a small plain value as its pickle, and any other in parts."""

@@ -133,13 +133,15 @@ class Store:
         if next(self.jobs[0], True):
             self.jobs.popleft()
 
-    def trim(self) -> None:
-        """Give the free pages back to the system."""
+    def trim(self) -> bool:
+        """Give the free pages back to the system, and say whether there were any."""
+        before = os.fstat(self.fd).st_blocks
         for offset, size in self.allocator.holes:
             if offset < self._touched:
                 system.give_pages_back(self._mapping, offset, size)
                 if offset + size == self.allocator.capacity:
                     self._touched = offset
+        return os.fstat(self.fd).st_blocks < before
 
     def remove_files(self) -> None:
         if os.path.exists(self._spill_dir):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 import time
 from collections import deque
@@ -26,6 +27,7 @@ class _LoopGroup:
         self._host = host
         self._limit = limit
         self._queued: deque[tuple[Route, Spec]] = deque()
+        self._context = contextvars.copy_context()
 
     def run(self) -> NoReturn:
         asyncio.set_event_loop(self.loop)
@@ -41,24 +43,26 @@ class _LoopGroup:
 
     def submit(self, route: Route, spec: Spec) -> None:
         if len(self.running) < self._limit:
-            self.running[spec.ticket] = self.loop.create_task(self._call(route, spec))
+            # A task that is cancelled before its first step never runs its body, and so would never
+            # answer. Take that step now: it ends at the top of `outcome`.
+            (call := self._call(route, spec)).send(None)
+            self.running[spec.ticket] = self.loop.create_task(call)
         else:
             self._queued.append((route, spec))
 
     def cancel(self, ticket: int) -> None:
-        # A task cancelled before its first step would never run its body, and so never answer.
         if task := self.running.get(ticket):
-            self.loop.call_soon(task.cancel)
+            task.cancel()
 
     async def _call(self, route: Route, spec: Spec) -> None:
         host = self._host
-        host.mark_started(route, spec)
         try:
             host.executor.answer(route, await host.outcome(route, spec))
         finally:
             del self.running[spec.ticket]
             if self._queued and not host.executor.exiting:
-                self.submit(*self._queued.popleft())
+                # The next call must not inherit this one's context variables.
+                self._context.run(self.submit, *self._queued.popleft())
 
 
 class AsyncHost(ActorHost):
@@ -85,6 +89,8 @@ class AsyncHost(ActorHost):
     async def outcome(self, route: Route, spec: Spec) -> Outcome | None:
         executor = self.executor
         try:
+            await asyncio.sleep(0)
+            self.mark_started(route, spec)
             if spec.parcel:
                 spec = executor.open_parcel(spec)
             result = executor.begin(spec, self.method)

@@ -48,7 +48,7 @@ class Core:
         self.node = welcome.node
         # Empty in a cluster of one.
         self.address = welcome.address
-        self.env_vars = dict(welcome.env_vars)
+        self.env = welcome.env
         # Why this runtime can no longer be used.
         self.closed: RayError | None = None
         # How many tasks are waiting for the one that runs here, itself included.

@@ -28,7 +28,7 @@ class Driver:
     def __init__(self, connection: Connection, own_node_pid: int) -> None:
         self._own_node_pid = own_node_pid
         try:
-            if not connection.received and not system.wait_readable(
+            if not connection.received and not system.await_readable(
                 connection.fd, _WELCOME_SECONDS
             ):
                 raise ConnectionError("The cluster's head has not answered for a minute.")
@@ -49,7 +49,7 @@ class Driver:
     def start_alone(cls, job: Job, node: NodeInfo) -> "Driver":
         """Start a cluster of one, which ends with this process."""
         system.allow_many_descriptors()
-        daemon, connection = launch.spawn(ConfigureNode(node, "", os.getpid()), None, _hello(job))
+        daemon, connection = launch.spawn(ConfigureNode(node, "", os.getpid()), None, Hello(job))
         return cls(connection, daemon.pid)
 
     @classmethod
@@ -66,7 +66,7 @@ class Driver:
             if sock is None:
                 raise ConnectionError("The node that was started for this driver has ended.")
         connection = Connection(sock)
-        connection.send(_hello(job))
+        connection.send(Hello(job))
         connection.flush(block=True)
         return cls(connection, own_node_pid)
 
@@ -109,10 +109,6 @@ class Driver:
 
     def _on_output(self, message: Output) -> None:
         self.core.printer.send(functools.partial(_print, message))
-
-
-def _hello(job: Job) -> Hello:
-    return Hello(job, ["numpy"] if "numpy" in sys.modules else [])
 
 
 def _connect_locally(node: NodeInfo) -> socket.socket | None:

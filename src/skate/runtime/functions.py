@@ -19,6 +19,12 @@ _PRELOADABLE = re.compile(
 )
 
 
+def own_search_path() -> list[str]:
+    """Return where this program finds modules, other than in its Python and the packages of that."""
+    installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    return [path for path in map(os.path.abspath, sys.path) if not path.startswith(installed)]
+
+
 def new_key() -> int:
     return FUNCTION_BIT | int.from_bytes(os.urandom(8))
 
@@ -68,10 +74,10 @@ class _SearchPath:
     """Unpickling this lets the worker import from folders added to `sys.path` since `init`."""
 
     def __init__(self, core: "Core") -> None:
-        self._added = [path for path in sys.path if path and path not in core.job.sys_path]
+        self._added = [path for path in own_search_path() if path not in core.job.sys_path]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _extend_search_path, (list(map(os.path.abspath, self._added)),)
+        return _extend_search_path, (self._added,)
 
 
 def _extend_search_path(paths: list[str]) -> None:

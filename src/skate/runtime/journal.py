@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from skate.runtime.object_ref import ObjectRef
 from skate.wire.control_messages import TaskRows
-from skate.wire.messages import Backlog, Message
+from skate.wire.messages import Backlog, Message, ReportAgain
 from skate.wire.packets import Payload, encode
 from skate.wire.records import LOST, TaskRow
 
@@ -81,6 +81,7 @@ class Journal:
         self._reported: dict[int, tuple[TaskRow, int, int, int]] = {}
         self._unreported: deque[TaskRow] = deque()
         self._backlog: dict[int, int] = {}
+        core.link.handlers[ReportAgain] = self._report_again
 
     def begin(self) -> None:
         self.due = time.monotonic() + FLUSH_SECONDS
@@ -124,6 +125,9 @@ class Journal:
             news.append(Backlog(backlog))
         self._backlog = backlog
         return news
+
+    def _report_again(self, _: ReportAgain) -> None:
+        self._reported = {id: (row, -1, 0, 0) for id, (row, *_) in self._reported.items()}
 
     def _note(self, row: TaskRow) -> None:
         if row.state > LOST:

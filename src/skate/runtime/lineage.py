@@ -158,8 +158,13 @@ class Lineage:
         core.subscribe(theirs, lambda ready: resolve(new, ready._payload or b"", (ready,)))
 
     def _on_rebuild(self, request: Rebuild) -> None:
-        if request.block in self._by_block:
-            new = self._replacement(request.block)
+        if output := self._by_block.get(request.block):
+            # Not the output's own reference: `lent` would keep that alive, and so itself.
+            new = self._pending(output.recipe)
+            self._core.subscribe(
+                self._replacement(request.block),
+                lambda ready: resolve(new, ready._payload or b"", (ready, output)),
+            )
             self._core.refs.share([new])
             answer = Rebuilding(request.request, new._id)
         else:

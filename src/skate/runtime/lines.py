@@ -13,13 +13,21 @@ from typing import TYPE_CHECKING, Final
 from msgspec.structs import replace
 
 from skate import system
-from skate.exceptions import NodeDiedError, RayError, RaySystemError, WorkerCrashedError
+from skate.exceptions import (
+    NodeDiedError,
+    OutOfMemoryError,
+    RayError,
+    RaySystemError,
+    TaskTimeoutError,
+    WorkerCrashedError,
+)
 from skate.runtime.calls import Call
 from skate.runtime.object_ref import new_ref
 from skate.wire.framing import FRAME_LIMIT
 from skate.wire.messages import (
     AttemptLost,
     Cancel,
+    Cause,
     CloseLine,
     Covered,
     Demand,
@@ -48,6 +56,12 @@ _RECEIVE_NOW = system.RECEIVE_NOW
 
 # A task follows its arguments to another node if that has this many bytes more of them.
 _WORTH_FOLLOWING: Final = 1 << 20
+
+_ERROR_FOR: Final[dict[Cause, type[RayError]]] = {
+    Cause.CRASH: WorkerCrashedError,
+    Cause.NODE: NodeDiedError,
+    Cause.TIMEOUT: TaskTimeoutError,
+}
 
 News = AttemptLost | Covered | LineBroken | Returned
 
@@ -287,13 +301,19 @@ class TaskLine(Line):
             self.error = None
         elif isinstance(message, Returned):
             self._take_back(message.tickets)
-        elif (call := self.sent.pop(message.ticket, None)) and not self.caller.retry(call):
+        elif call := self.sent.pop(message.ticket, None):
+            self._on_attempt_lost(call, message.cause, message.reason)
+
+    def _on_attempt_lost(self, call: Call, cause: Cause, reason: str) -> None:
+        if cause is Cause.CROWDED and call.retries_left > 0:
+            call.retries_left += 1
+        if cause is Cause.TIMEOUT or not self.caller.retry(call):
             name, retries = call.callee.name, call.callee.max_retries
-            ending = f"{message.reason}, and no retry is left (max_retries={retries})."
-            error: RayError = WorkerCrashedError(f"The worker that ran {name} {ending}")
-            if message.node_died:
-                error = NodeDiedError(f"{name} was lost: {ending}")
-            self.caller.fail(call, failure(error))
+            text = f"{name} was lost: " if cause is Cause.NODE else f"The worker that ran {name} "
+            text += reason
+            if cause is not Cause.TIMEOUT:
+                text += f", and no retry is left (max_retries={retries})."
+            self.caller.fail(call, failure(_ERROR_FOR.get(cause, OutOfMemoryError)(text)))
 
     def release(self, call: Call) -> None:
         shape, line = self.shape, self
@@ -314,12 +334,12 @@ class TaskLine(Line):
             call.row.spillbacks += 1
             if call.cancelled:
                 self.caller.fail(call, Packed(b""))
+        # They go before the later tasks that have filled the socket, or they might never run.
+        self._withdraw()
         self.backlog.extendleft(reversed(calls))
         if not self.shape.near:
-            self.flush()
             return
         # The node that has their arguments is busy, so they may as well run anywhere.
-        self._withdraw()
         while self.backlog:
             if (call := self.backlog.popleft()).returns:
                 call.line = call.callee.line

@@ -36,11 +36,12 @@ class _Watch(weakref.ref[Ref]):
 class PinnedBlock:
     """Keeps a block where it is, for as long as this lives."""
 
-    __slots__ = ("_block", "_refs")
+    __slots__ = ("__weakref__", "_block", "_refs")
 
     def __init__(self, refs: "References", block: int) -> None:
         self._refs = refs
         self._block = block
+        refs.pins[id(self)] = self
 
     def __del__(self) -> None:
         self._refs.unpinned.append(self._block)
@@ -51,6 +52,7 @@ class References:
     def __init__(self, core: "Core") -> None:
         self.table: dict[int, _Watch] = {}
         self.has_news = False
+        self.pins: weakref.WeakValueDictionary[int, PinnedBlock] = weakref.WeakValueDictionary()
         # Finalizers run anywhere, inside the lock too, so they only append to these two.
         self.unpinned: deque[int] = deque()
         self._collected: deque[_Watch] = deque()

@@ -16,7 +16,12 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def format_traceback(error: BaseException) -> str:
-    summary = traceback.TracebackException.from_exception(error)
+    try:
+        summary = traceback.TracebackException.from_exception(error)
+    except Exception:
+        # Some classes answer a look at a missing attribute with another error than AttributeError.
+        stand_in = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
+        summary = traceback.TracebackException(stand_in, stand_in(error), error.__traceback__)
     unvisited = [summary]
     while unvisited:
         part = unvisited.pop()
@@ -26,7 +31,8 @@ def format_traceback(error: BaseException) -> str:
 
 
 def pack_task_error(core: "Core", name: str, error: BaseException) -> tuple[Packed, Sequence[Ref]]:
-    cause = error.cause if isinstance(error, RayTaskError) else error
+    # The user's class, which such an error inherits too, may have a property of this name.
+    cause = vars(error).get("cause", error) if isinstance(error, RayTaskError) else error
     wrapped = RayTaskError(name, format_traceback(error), cause, ip=core.node.ip)
     try:
         payload, kept = core.values.pack(wrapped)

@@ -14,6 +14,7 @@ import sys
 
 from skate import system
 from skate.runtime.worker import run_worker
+from skate.system import machine
 from skate.wire.connection import Connection
 from skate.wire.messages import TEMPLATE_HAS_THREADS, Fork, Forked, Reap, Reaped
 
@@ -75,7 +76,8 @@ def _fork(node: Connection, order: Fork) -> Forked:
                 os.setpgid(0, 0)
                 node.close()
                 _reseed()
-                run_worker(fds, order.slot)
+                machine.volunteer_for_oom_killer()
+                run_worker(fds, order)
             finally:
                 os._exit(1)
         return Forked(order.process, pid)

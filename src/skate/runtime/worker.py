@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import pickle
+import site
 import sys
 import time
 import traceback
@@ -18,9 +19,21 @@ from skate.runtime.actor_host import host_actor
 from skate.runtime.core import Core
 from skate.runtime.executor import Executor, Route
 from skate.runtime.output import label_output
+from skate.runtime.task_errors import format_traceback
 from skate.wire.board import map_slot
 from skate.wire.connection import Connection, adopt_socket
-from skate.wire.messages import BecomeActor, Grant, Lend, Recall, Released, Retire, Welcome
+from skate.wire.messages import (
+    BecomeActor,
+    Deadline,
+    Fork,
+    Grant,
+    Lend,
+    Recall,
+    Released,
+    Retire,
+    SetupFailed,
+    Welcome,
+)
 from skate.wire.packets import decode_spec
 from skate.wire.polling import Poller
 from skate.wire.records import Shape
@@ -43,14 +56,22 @@ class Worker:
         # An actor's own name for itself, once it has one.
         self.label = ""
         self._pid = os.getpid()
+        self._is_set_up = False
         self._runs: Counter[int | str] = Counter()
         self.core.on_node_gone = lambda: system.kill_family(self._pid)
 
-    def run(self) -> NoReturn:
+    def run(self, order: Fork) -> NoReturn:
         job = self.core.job
-        sys.path[:0] = [path for path in job.sys_path if path not in sys.path]
+        # The environment's own modules come first, then the driver's, then the node's.
+        ours = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        start = max(
+            [i + 1 for i, path in enumerate(sys.path[: len(ours)]) if path in ours], default=0
+        )
+        sys.path[start:start] = [path for path in job.sys_path if path not in sys.path]
+        if order.site:
+            site.addsitedir(order.site)
         with contextlib.suppress(OSError):
-            os.chdir(job.cwd)
+            os.chdir(order.working_dir or job.cwd)
         if job.as_ray:
             alias.install()
             pass_to_children()
@@ -64,9 +85,9 @@ class Worker:
                     sock = adopt_socket(self.orders.fds.popleft())
                     self._serve_lease(grant, Route(sock, grant.line, self.poller))
                     del sock
-                case BecomeActor() as order:
-                    self._assume(order.spec.shape, order.devices)
-                    host_actor(self, order)
+                case BecomeActor() as role:
+                    self._assume(role.spec.shape, role.devices)
+                    host_actor(self, role)
                 case Retire(patient):
                     self.exit(0, patient)
                 case None:
@@ -117,6 +138,22 @@ class Worker:
         if devices and not os.environ.get("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"):
             names = self.core.node.devices
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[index] for index in devices)
+        if not self._is_set_up:
+            self._is_set_up = True
+            self._run_setup_hook()
+
+    def _run_setup_hook(self) -> None:
+        env = self.core.env
+        try:
+            if env.pickled_hook:
+                pickle.loads(env.pickled_hook)()
+            elif env.setup_hook:
+                import pkgutil
+
+                pkgutil.resolve_name(env.setup_hook)()
+        except BaseException as error:
+            self.core.link.post(SetupFailed(format_traceback(error)))
+            self.exit(1)
 
     def _current_label(self) -> str:
         spec = self.executor.latest
@@ -164,6 +201,8 @@ class Worker:
             if not size:
                 return False
             spec = decode_spec(slot[:size])
+            if spec.options and spec.options.timeout:
+                core.link.post(Deadline(spec.ticket, spec.options.timeout))
             outcome = executor.run(route, spec, find)
             if os.getpid() != self._pid:
                 self.exit(0)
@@ -179,15 +218,15 @@ class Worker:
                 return False
 
 
-def run_worker(fds: list[int], slot_number: int) -> NoReturn:
+def run_worker(fds: list[int], order: Fork) -> NoReturn:
     events, orders, stdout, stderr, board = fds
-    slot = map_slot(board, slot_number)
+    slot = map_slot(board, order.slot)
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
     for fd in (stdout, stderr, board):
         os.close(fd)
     worker = Worker(Connection(adopt_socket(events)), Connection(adopt_socket(orders)), slot)
     try:
-        worker.run()
+        worker.run(order)
     except BaseException as error:
         worker.exit_for(error)

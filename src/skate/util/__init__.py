@@ -3,8 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from skate.alias import missing_attribute
+from skate import compat
 from skate.api.cluster import cluster_load, get_node_ip_address, list_named_actors
+from skate.api.serializers import deregister_serializer, register_serializer
 
 # Not on first use: importing the module later would hide the function of the same name.
 from skate.util.placement_group import (
@@ -18,17 +19,27 @@ from skate.util.placement_group import (
 __all__ = [
     "ActorPool",
     "cluster_load",
+    "deregister_serializer",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
     "list_named_actors",
     "placement_group",
     "placement_group_table",
+    "register_serializer",
     "remove_placement_group",
 ]
 
 _HOME_OF = {"ActorPool": "skate.util.actor_pool"}
-_SUBMODULES = ("actor_pool", "multiprocessing", "queue", "scheduling_strategies", "task_table")
+_SUBMODULES = (
+    "dask",
+    "joblib",
+    "actor_pool",
+    "multiprocessing",
+    "queue",
+    "scheduling_strategies",
+    "task_table",
+)
 
 if TYPE_CHECKING:
     from skate.util.actor_pool import ActorPool
@@ -38,7 +49,7 @@ else:
         if name in _SUBMODULES:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOME_OF:
-            missing_attribute(__name__, name)
+            return compat.attribute(__name__, name)
         value = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), name)
         return value
 

@@ -143,6 +143,12 @@ class JobStarted(Answer):
     job: int
 
 
+class JobSeen(Message):
+    """The sender has work of this job, and may have missed its end."""
+
+    job: int
+
+
 class JobEnded(Message):
     job: int
 
@@ -220,6 +226,8 @@ class ActorExited(Message):
     may_restart: bool
     init_failed: bool = False
     never_started: bool = False
+    # What its callers get, in place of an ActorDiedError.
+    error: Packed | None = None
 
 
 class ActorUnreferenced(Message):
@@ -298,11 +306,14 @@ class Unreserve(Message):
 
 class Search(ControlRequest):
     ids: list[int]
+    # Look for a node that refers to each, instead of one that has its value.
+    holders: bool = False
 
 
 class Probe(Message):
     search: int
     ids: list[int]
+    holders: bool = False
 
 
 class Probed(Message):
@@ -381,3 +392,40 @@ class Tasks(Answer):
     missed: int = 0
     # The task or subscription is not known.
     unknown: bool = False
+
+
+# ---- Keys and values
+
+
+class KvGet(ControlRequest):
+    space: bytes
+    key: bytes
+
+
+class KeyValue(Answer):
+    value: bytes | None
+
+
+class KvPut(ControlRequest):
+    """Answered with the key if it had a value already."""
+
+    space: bytes
+    key: bytes
+    value: bytes
+    overwrite: bool
+
+
+class KvList(ControlRequest):
+    space: bytes
+    key: bytes
+    is_prefix: bool
+
+
+class KvDelete(ControlRequest):
+    space: bytes
+    key: bytes
+    is_prefix: bool
+
+
+class Keys(Answer):
+    keys: list[bytes]

@@ -19,7 +19,7 @@ from skate.wire.packets import failure
 def starting(
     launcher: Connection, loop: Loop, settings: ConfigureControl | ConfigureNode
 ) -> Iterator[Launched]:
-    """Tell the launcher how the start went. 
+    """Tell the launcher how the start went.
 
     From then on SIGTERM raises SystemExit in the loop, and the parent's death does with code 1.
     """

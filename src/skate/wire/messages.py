@@ -1,11 +1,12 @@
 """Messages between a node and its clients (drivers and workers), and its templates."""
 
+import enum
 from typing import Final
 
 import msgspec
 
 from skate.wire.packets import Packed, Payload
-from skate.wire.records import ActorSpec, Job, NodeInfo, Pairs, Shape
+from skate.wire.records import ActorSpec, Env, Job, NodeInfo, Shape
 
 # The exit code of a template in which preloading started a thread, which makes forking unsafe.
 TEMPLATE_HAS_THREADS: Final = 97
@@ -71,7 +72,6 @@ class Launched(Message):
 
 class Hello(Message):
     job: Job
-    preload: list[str]
 
 
 class Welcome(Message):
@@ -81,7 +81,7 @@ class Welcome(Message):
     session: bytes
     job: Job
     node: NodeInfo
-    env_vars: Pairs = ()
+    env: Env
     # The cluster's address; empty in a cluster of one.
     address: str = ""
 
@@ -186,6 +186,8 @@ class Rebuilding(Answer):
 
 class Preload(Message):
     modules: list[str]
+    # Also start the job's first workers, ahead of need.
+    warm_up: bool = False
 
 
 # ---- Lines
@@ -225,6 +227,10 @@ class Backlog(Message):
     tasks: dict[int, int]
 
 
+class ReportAgain(Message):
+    """Control may have restarted, and its task table does not outlast that."""
+
+
 class Covered(Message):
     """The node found a line empty, and will not add to these workers until it is asked again."""
 
@@ -249,13 +255,22 @@ class Returned(Message):
     tickets: list[int]
 
 
+class Cause(enum.IntEnum):
+    CRASH = 0
+    NODE = 1
+    TIMEOUT = 2
+    MEMORY = 3
+    # It was ended to leave memory to other tasks, and is not to blame.
+    CROWDED = 4
+
+
 class AttemptLost(Message):
     """The worker that last took this ticket from the line has died."""
 
     line: int
     ticket: int
     reason: str
-    node_died: bool = False
+    cause: Cause = Cause.CRASH
 
 
 class LineBroken(Message):
@@ -319,6 +334,19 @@ class Lend(Message):
     waiting: bool
 
 
+class Deadline(Message):
+    """The task that has just started may run for this long."""
+
+    ticket: int
+    seconds: float
+
+
+class SetupFailed(Message):
+    """The runtime environment's hook raised, and the worker is about to exit."""
+
+    traceback: str
+
+
 class BecomeActor(Message):
     spec: ActorSpec
     restarts: int
@@ -360,6 +388,9 @@ class Fork(Message):
     process: int
     slot: int
     preload: list[str]
+    working_dir: str
+    # The folder of the environment's own packages.
+    site: str
 
 
 class Forked(Message):

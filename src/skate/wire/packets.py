@@ -89,6 +89,7 @@ class CallOptions(_Compact):
     retry_on: bytes = b""
     backpressure: int = -1
     max_calls: int = 0
+    timeout: float = 0.0
 
 
 class Spec(_Compact):

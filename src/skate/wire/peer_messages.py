@@ -38,6 +38,7 @@ class OpenActorProxy(Message):
     job: Job
     actor: int
     group: str
+    incarnation: int
 
 
 class Calls(Message):
@@ -74,9 +75,23 @@ class Given(Message):
 
 
 class GivenBack(Message):
-    """To an object's home: the sender is done with it, and was given it this many times."""
+    """To an object's home: the sender is done with it, and `giver` gave it this many times."""
 
+    giver: int
     counts: dict[int, int]
+
+
+class Audit(Message):
+    """From a home: which of its objects does the receiver have from these dead nodes?"""
+
+    number: int
+    dead: list[int]
+
+
+class Audited(Message):
+    number: int
+    # By giver, each id as many times as it was given.
+    gifts: dict[int, list[int]]
 
 
 class Locate(Message):

@@ -1,4 +1,4 @@
-"""The things that messages are about. Control stores some, so fields may be added but not changed."""
+"""The things that messages are about. Control stores some: add fields, but change none."""
 
 from typing import Final
 
@@ -13,11 +13,35 @@ Pairs = tuple[tuple[str, str], ...]
 Amounts = tuple[tuple[str, int], ...]
 
 
+# The key-value space of uploaded packages, by URI, and how large one may be.
+PACKAGES: Final = b"packages"
+PACKAGE_LIMIT: Final = 512 << 20
+
+
+class Env(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """A runtime environment, with what it inherits, and with URIs in place of local files."""
+
+    env_vars: Pairs = ()
+    working_dir: str = ""
+    py_modules: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    install_options: tuple[str, ...] = ()
+    py_executable: tuple[str, ...] = ()
+    # The hook's dotted name, or else the hook itself.
+    setup_hook: str = ""
+    pickled_hook: bytes = b""
+    setup_timeout: float = 600.0
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        return (self.working_dir, *self.py_modules) if self.working_dir else self.py_modules
+
+
 class Shape(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """What a task or actor needs from the place where it runs."""
 
     resources: Amounts = ()
-    env_vars: Pairs = ()
+    env: Env = Env()
     # Label selectors in order of preference; the first that some node satisfies applies.
     selectors: tuple[Pairs, ...] = ()
     # Fail, instead of waiting, when no node is suitable.
@@ -29,13 +53,15 @@ class Shape(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     capture: bool = False
     # The node that has most of the arguments.
     near: int = 0
+    # Its tasks have no retries, so they are the last to be ended when memory runs short.
+    once: bool = False
 
 
 class Job(msgspec.Struct):
     namespace: str
     sys_path: list[str]
     cwd: str
-    env_vars: dict[str, str]
+    env: Env = Env()
     log_to_driver: bool = True
     detach_actors: bool = False
     # The driver runs under `skate run`, so its workers must know skate as `ray` too.

@@ -21,7 +21,7 @@ Address = tuple[str, int]
 
 DEFAULT_PORT: Final = 6379
 _READ_SIZE: Final = 256 * 1024
-# Past this many unfinished handshakes the oldest is dropped, so stalled ones cannot keep others out.
+# Past this many unfinished handshakes the oldest is dropped, so stalled ones keep nobody out.
 _MOST_HANDSHAKES: Final = 256
 
 _log = logging.getLogger("skate")

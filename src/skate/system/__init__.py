@@ -1,4 +1,4 @@
-"""Every call that is particular to Linux. A port to another system replaces this file alone."""
+"""Every call that is particular to Linux. A port to another system replaces this package alone."""
 
 import contextlib
 import fcntl
@@ -8,6 +8,7 @@ import resource
 import select
 import signal
 import socket
+import stat
 import struct
 import sys
 import termios
@@ -42,12 +43,6 @@ def packet_pair() -> tuple[socket.socket, socket.socket]:
 
 def has_unread(fd: int) -> bool:
     return fcntl.ioctl(fd, termios.FIONREAD, _NO_BYTES) != _NO_BYTES
-
-
-def wait_readable(fd: int, timeout: float) -> bool:
-    poll = select.poll()
-    poll.register(fd, select.POLLIN)
-    return bool(poll.poll(timeout * 1000))
 
 
 def peek(sock: socket.socket, size: int) -> bytes:
@@ -141,24 +136,46 @@ def describe_exit(code: int | None) -> str:
 
 
 def spawn_python(
-    module: str, env: Mapping[str, str], flags: Sequence[str] = (), log_path: str | None = None
+    module: str,
+    env: Mapping[str, str],
+    flags: Sequence[str] = (),
+    log_path: str | None = None,
+    python: Sequence[str] = (),
+    cwd: str = "",
 ) -> tuple[int, int]:
     """Run `module.main(socket)` in a new interpreter and session; return its pid and the far end.
 
-    The new session keeps a terminal's Ctrl-C away from it.
+    The new session keeps a terminal's Ctrl-C away from it. `python` is the command for another
+    interpreter than this one, which then needs nothing installed of what skate needs.
     """
     ours, theirs = socket.socketpair()
     channel = 3 if theirs.fileno() != 3 else 4
-    program = (
-        "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; import socket; "
-        f"from {module} import main; main(socket.socket(fileno={channel}))"
-    )
     added = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path]
     search_path = [*(path for path in added if path not in sys.path), *sys.path]
+    set_path = "sys.path[:] = sys.argv[1:]"
+    if python:
+        version = sys.version_info[:2]
+        set_path = (
+            f"sys.version_info[:2] == {version} or sys.exit('Python ' + sys.version.split()[0] + "
+            f"' is not the {version[0]}.{version[1]} that the driver has'); sys.path += sys.argv[1:]"
+        )
+    program = (
+        f"import sys; {set_path}; del sys.argv[1:]; import socket; "
+        f"from {module} import main; main(socket.socket(fileno={channel}))"
+    )
+    command = [
+        *(python or [sys.executable]),
+        *flags,
+        "-c",
+        program,
+        *map(os.path.abspath, search_path),
+    ]
+    if cwd:
+        command = ["env", f"--chdir={cwd}", *command]
     with ours, theirs:
-        pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, *flags, "-c", program, *map(os.path.abspath, search_path)],
+        pid = os.posix_spawnp(
+            command[0],
+            command,
             env,
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), channel),
@@ -183,14 +200,6 @@ def thread_count() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def cpu_count() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-def memory_size() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-
-
 def birth_of(pid: int) -> str:
     """Return what tells a process from any other with its pid; empty if it has ended."""
     try:
@@ -204,8 +213,8 @@ def birth_of(pid: int) -> str:
         return ""
 
 
-def await_exit(watch: int, timeout: float | None) -> bool:
-    """Say whether the process behind a descriptor from `watch_exit` ends in time."""
+def await_readable(watch: int, timeout: float | None) -> bool:
+    """Say whether a descriptor, such as one from `watch_exit`, becomes readable in time."""
     poller = select.poll()
     poller.register(watch, select.POLLIN)
     return bool(poller.poll(None if timeout is None else min(max(timeout, 0), 1e6) * 1000))
@@ -234,3 +243,29 @@ def remove_on_close(folder: str) -> tuple[int, int]:
 def lock_file(fd: int) -> None:
     """Wait for the only lock on a file or folder. It lasts until the descriptor closes."""
     fcntl.flock(fd, fcntl.LOCK_EX)
+
+
+def try_lock(fd: int, shared: bool) -> bool:
+    """Take, or change to, a lock of that kind. A failure may lose the lock that was held."""
+    try:
+        fcntl.flock(fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def unlock(fd: int) -> None:
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def private_folder(parent: str, create: bool = False) -> str:
+    """Return this user's folder. Anyone can take its name first, so its owner is checked."""
+    folder = os.path.join(parent, f"skate-user-{os.geteuid()}")
+    if create:
+        os.makedirs(folder, 0o700, exist_ok=True)
+    status = os.lstat(folder)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise PermissionError(
+            f"{folder} is not a folder that only you can use. Remove it, or set RAY_TMPDIR"
+        )
+    return folder

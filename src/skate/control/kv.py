@@ -1,0 +1,69 @@
+"""Keys and values for the cluster's own users, and the packages of runtime environments."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from skate.wire import control_messages as c
+from skate.wire.records import PACKAGES
+
+if TYPE_CHECKING:
+    from skate.control.control import Control
+
+
+class KeyValues:
+    def __init__(self, control: "Control") -> None:
+        self._control = control
+        self._spaces: defaultdict[bytes, dict[bytes, bytes]] = defaultdict(dict)
+        # The request that made each key, so that one which is sent again gets the same answer.
+        self._made_by: dict[tuple[bytes, bytes], int] = {}
+        for space, key, value, request in control.restore("kv", tuple[bytes, bytes, bytes, int]):
+            self._spaces[space][key], self._made_by[space, key] = value, request
+        control.handlers |= {
+            c.KvGet: self._on_get,
+            c.KvPut: self._on_put,
+            c.KvList: self._on_list,
+            c.KvDelete: self._on_delete,
+        }
+
+    def drop_unused_packages(self) -> None:
+        control = self._control
+        if self._spaces[PACKAGES]:
+            envs = {job.env for job in control.jobs.running.values()}
+            envs |= {actor.spec.shape.env for actor in control.actors.living.values()}
+            needed = {uri.encode() for env in envs for uri in env.packages}
+            self._delete(PACKAGES, list(self._spaces[PACKAGES].keys() - needed))
+
+    def _on_get(self, node: int, request: c.KvGet) -> None:
+        value = self._spaces[request.space].get(request.key)
+        self._control.send(node, c.KeyValue(request.request, value))
+
+    def _on_put(self, node: int, request: c.KvPut) -> None:
+        space, key = request.space, request.key
+        maker = self._made_by.setdefault((space, key), request.request)
+        if maker == request.request or request.overwrite:
+            self._spaces[space][key] = request.value
+            self._control.save(_stored_as(space, key), (space, key, request.value, maker))
+        self._control.send(node, c.Keys(request.request, [] if maker == request.request else [key]))
+
+    def _on_list(self, node: int, request: c.KvList) -> None:
+        self._control.send(node, c.Keys(request.request, self._matching(request)))
+
+    def _on_delete(self, node: int, request: c.KvDelete) -> None:
+        keys = self._matching(request)
+        self._delete(request.space, keys)
+        self._control.send(node, c.Keys(request.request, keys))
+
+    def _matching(self, request: c.KvList | c.KvDelete) -> list[bytes]:
+        values = self._spaces[request.space]
+        if request.is_prefix:
+            return [key for key in values if key.startswith(request.key)]
+        return [request.key] * (request.key in values)
+
+    def _delete(self, space: bytes, keys: list[bytes]) -> None:
+        for key in keys:
+            del self._spaces[space][key], self._made_by[space, key]
+            self._control.save(_stored_as(space, key), None)
+
+
+def _stored_as(space: bytes, key: bytes) -> str:
+    return f"kv/{space.hex()}/{key.hex()}"
