@@ -119,13 +119,13 @@ def test_versions_are_rays_only_under_the_alias(installed):
 @pytest.mark.parametrize(
     ("statement", "error", "part"),
     [
-        ("import ray.data", "ModuleNotFoundError", "ray.data"),
-        ("from ray.data.datasource import Datasource", "ModuleNotFoundError", "ray.data"),
+        ("import ray.llm", "ModuleNotFoundError", "ray.llm"),
+        ("from ray.data.block import Block", "ModuleNotFoundError", "ray.data.block"),
         ("from ray import llm", "ImportError", "ray.llm"),
         ("from ray.util import spark", "ImportError", "ray.util.spark"),
-        ("ray.data", "AttributeError", "ray.data"),
+        ("ray.llm", "AttributeError", "ray.llm"),
         ("ray.util.foo", "AttributeError", "ray.util.foo"),
-        ("from skate import data", "ImportError", "ray.data"),
+        ("from skate import llm", "ImportError", "ray.llm"),
     ],
 )
 def test_missing_part_is_named(installed, statement, error, part):
@@ -140,8 +140,8 @@ def test_missing_part_is_named(installed, statement, error, part):
 
 
 def test_missing_part_is_named_without_the_alias():
-    with pytest.raises(AttributeError, match=r"does not provide ray\.data"):
-        _ = skate.data
+    with pytest.raises(AttributeError, match=r"does not provide ray\.llm"):
+        _ = skate.llm
     with pytest.raises(ImportError, match=r"does not provide ray\.util\.spark"):
         from skate.util import spark  # noqa: F401
 
@@ -150,7 +150,7 @@ def test_feature_probes_say_no_without_raising(installed):
     assert installed.run("""
         from importlib.util import find_spec
         import ray
-        print(find_spec("ray.data"), find_spec("skate.data"), hasattr(ray, "data"))
+        print(find_spec("ray.llm"), find_spec("skate.llm"), hasattr(ray, "llm"))
         print(find_spec("ray.util.queue").name, find_spec("rayon"))
     """) == ["None", "None", "False", "ray.util.queue", "None"]
 

@@ -8,9 +8,9 @@ import sys
 
 from skate import version
 from skate.alias.finder import RayFinder
-from skate.alias.missing import explain_missing_modules, missing_attribute
+from skate.alias.missing import explain_missing_modules
 
-__all__ = ["install", "is_installed", "missing_attribute", "reported_version"]
+__all__ = ["install", "is_installed", "reported_version"]
 
 _finder = RayFinder()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 
 from skate.alias.missing import refuse_import
@@ -29,6 +30,8 @@ class RayFinder:
         loaded = sys.modules.get(own_name)
         own = loaded.__spec__ if loaded else PathFinder.find_spec(own_name, path)
         if own is None:
+            if _compat().provides(name):
+                return ModuleSpec(name, CompatLoader(), is_package=True)  # type: ignore[arg-type]
             refuse_import(name)
             return None
         loader: Any = SameModuleLoader(own.name)
@@ -43,6 +46,22 @@ class RayFinder:
         from skate.alias.metadata import RayDistribution
 
         return [RayDistribution()]
+
+
+class CompatLoader:
+    """Loads the private and legacy modules of Ray that `skate.compat` makes up."""
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module: ModuleType = _compat().module(spec.name)
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        """It is complete already."""
+
+
+def _compat() -> ModuleType:
+    # By name, since every layer imports the alias and `compat` is above them all.
+    return importlib.import_module("skate.compat")
 
 
 class SameModuleLoader:

@@ -21,7 +21,7 @@ def missing_attribute(module: str, name: str) -> NoReturn:
     """Raise the error for a name that a package of skate does not have."""
     message = f"module {module!r} has no attribute {name!r}"
     if not name.startswith("__"):
-        message += ": " + _explanation(f"{module}.{name}")
+        message += ": " + explanation(f"{module}.{name}")
         # `from package import name` drops this error, and next looks for a submodule.
         explain_missing_modules()
     raise AttributeError(message, name=name, obj=sys.modules.get(module))
@@ -35,7 +35,7 @@ def refuse_import(module: str) -> None:
         # `from package import name` hides the error if its `name` is the module that it tried.
         # It tries skate's spelling, even when the program says `ray`.
         raise ModuleNotFoundError(
-            f"No module named {module!r}: {_explanation(module)}", name=_as_ray(module)
+            f"No module named {module!r}: {explanation(module)}", name=_as_ray(module)
         )
 
 
@@ -57,7 +57,7 @@ class _LastFinder:
 _last_finder = _LastFinder()
 
 
-def _explanation(path: str) -> str:
+def explanation(path: str) -> str:
     return (
         f"skate {__version__}, which stands in for Ray {RAY_VERSION} here, "
         f"does not provide {_as_ray(path)}"
