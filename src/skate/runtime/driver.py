@@ -11,7 +11,7 @@ from typing import Final
 
 from skate import system
 from skate.exceptions import RaySystemError
-from skate.runtime import current, fork_safety, interrupts, launch  # noqa: F401 - for its hook
+from skate.runtime import current, fork_safety, interrupts, launch, screen  # noqa: F401 - a hook
 from skate.runtime.core import Core
 from skate.runtime.pump import Waiter
 from skate.wire.connection import Connection
@@ -93,6 +93,7 @@ class Driver:
             self._stop_own_node()
             core.callbacks.finish(wait=False)
             core.printer.finish(wait=True)
+            screen.finish_bars()
         if self._own_node_pid and os.path.exists(core.node.spill_dir):
             # The node was killed before it could do this itself.
             import shutil
@@ -124,8 +125,4 @@ def _connect_locally(node: NodeInfo) -> socket.socket | None:
 
 
 def _print(message: Output) -> None:
-    stream = sys.stderr if message.to_stderr else sys.stdout
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # Nobody is listening.
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        stream.write(message.text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
+    screen.relay(sys.stderr if message.to_stderr else sys.stdout, message.text)

@@ -18,23 +18,45 @@ from skate.util.placement_group import (
 
 __all__ = [
     "ActorPool",
+    "Executor",
+    "as_completed",
     "cluster_load",
     "deregister_serializer",
+    "disable_log_once_globally",
+    "enable_periodic_logging",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
+    "inspect_serializability",
     "list_named_actors",
+    "log_once",
+    "map_unordered",
     "placement_group",
     "placement_group_table",
     "register_serializer",
     "remove_placement_group",
 ]
 
-_HOME_OF = {"ActorPool": "skate.util.actor_pool"}
+_HOME_OF = {
+    "ActorPool": "skate.util.actor_pool",
+    "Executor": "skate.util.executor",
+    "as_completed": "skate.util.helpers",
+    "disable_log_once_globally": "skate.util.debug",
+    "enable_periodic_logging": "skate.util.debug",
+    "inspect_serializability": "skate.util.check_serialize",
+    "log_once": "skate.util.debug",
+    "map_unordered": "skate.util.helpers",
+}
 _SUBMODULES = (
-    "dask",
-    "joblib",
+    "accelerators",
     "actor_pool",
+    "annotations",
+    "check_serialize",
+    "collective",
+    "dask",
+    "debug",
+    "helpers",
+    "joblib",
     "multiprocessing",
     "queue",
     "scheduling_strategies",
@@ -43,6 +65,10 @@ _SUBMODULES = (
 
 if TYPE_CHECKING:
     from skate.util.actor_pool import ActorPool
+    from skate.util.check_serialize import inspect_serializability
+    from skate.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
+    from skate.util.executor import Executor
+    from skate.util.helpers import as_completed, map_unordered
 else:
 
     def __getattr__(name: str) -> object:
