@@ -4,4 +4,6 @@ from skate.api.actor_class import ActorClass, method
 from skate.api.actor_handle import ActorHandle, ActorMethod
 from skate.runtime.actor_host import exit_actor
 
-__all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor", "method"]
+ActorProxy = ActorHandle
+
+__all__ = ["ActorClass", "ActorHandle", "ActorMethod", "ActorProxy", "exit_actor", "method"]

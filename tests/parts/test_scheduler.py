@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from skate.node.ledger import Ledger
-from skate.node.scheduler import STARVED_SECONDS, Claim, Scheduler
+from skate.node.scheduler import FREELY_WAITING, STARVED_SECONDS, Claim, Scheduler
 from skate.wire.records import RESOURCE_PARTS, Shape
 
 
@@ -39,6 +39,9 @@ class FakeNode:
 
     def is_set_up(self, claim):
         return True
+
+    def reschedule_in(self, seconds):
+        self.delay = seconds
 
     def take_worker(self, claim, devices):
         return self.idle.pop() if self.idle else None
@@ -119,6 +122,18 @@ def test_workers_start_for_the_backlog_up_to_the_cpus():
     node.scheduler.run(0)
     assert node.needed == {"kind": 3}
     assert node.scheduler.ledger.free == {"CPU": 3 * RESOURCE_PARTS}
+
+
+def test_tasks_that_all_wait_get_further_workers_ever_more_slowly():
+    node = FakeNode(workers=FREELY_WAITING + 10, CPU=1)
+    claim = node.claim(1, 1000, CPU=1)
+    while node.idle:
+        node.scheduler.run(0)
+        node.scheduler.lend(list(claim.leases)[-1], True)
+    node.scheduler.run(0)
+    assert not node.needed
+    node.scheduler.run(node.delay)
+    assert node.needed == {"kind": 1}
 
 
 def test_fractions_share_a_device_and_never_straddle_two():

@@ -44,10 +44,12 @@ class _Description:
                 continue
             signature = Signature(function, skip_self=not isinstance(member, staticmethod))
             options = getattr(function, "_method_options", {})
-            self.methods[name] = Method(signature, opts.is_generator(function), options)
+            streams = opts.is_generator(function) or opts.is_generator(inspect.unwrap(function))
+            self.methods[name] = Method(signature, streams, options)
             self.is_async |= inspect.iscoroutinefunction(function)
             self.is_async |= inspect.isasyncgenfunction(function)
-        self.constructor = Signature(cls)
+        has_init = inspect.isfunction(members["__init__"])
+        self.constructor = Signature(members["__init__"], True) if has_init else Signature(cls)
 
 
 class ActorClass(Generic[T]):

@@ -5,17 +5,22 @@ import pickle
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from skate.api import options as opts
+from skate.api import session
 from skate.api.calling import RemoteCallable
 from skate.api.signatures import Signature
 from skate.exceptions import ActorHandleNotFoundError
 from skate.runtime.calls import Callee
 from skate.runtime.core import Core
+from skate.runtime.object_ref import new_ref
 from skate.runtime.references import Ref
 from skate.wire.ids import ActorID
-from skate.wire.packets import encode
+from skate.wire.packets import NOTHING, encode
 from skate.wire.records import TaskKind
 
 T_co = TypeVar("T_co", covariant=True)
+
+# The origin of a token that nobody counts.
+_WEAK = -3
 
 
 class Method(NamedTuple):
@@ -45,6 +50,22 @@ def live_token(token: Ref, core: Core) -> int:
     if token._core is not core:
         raise ActorHandleNotFoundError("This actor belongs to a runtime that has been shut down.")
     return token._id
+
+
+def weak_token(actor: int) -> Ref:
+    """Return a token that does not keep its actor alive, here or wherever it is sent."""
+    return new_ref(session.core(), actor, _WEAK, NOTHING)
+
+
+class _WeakToken(NamedTuple):
+    actor: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return weak_token, (self.actor,)
+
+
+def _portable(token: Ref) -> object:
+    return _WeakToken(token._id) if token._origin == _WEAK else token
 
 
 class ActorMethod(RemoteCallable[..., Any]):
@@ -94,7 +115,12 @@ class ActorMethod(RemoteCallable[..., Any]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ActorMethod, (self._token, self._interface, self._method_name, self._options)
+        return ActorMethod, (
+            _portable(self._token),
+            self._interface,
+            self._method_name,
+            self._options,
+        )
 
 
 class ActorHandle(Generic[T_co]):
@@ -125,10 +151,10 @@ class ActorHandle(Generic[T_co]):
         return sorted({*super().__dir__(), *_load(self._skate_interface).methods})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ActorHandle) and other._skate_token is self._skate_token
+        return isinstance(other, ActorHandle) and other._actor_id == self._actor_id
 
     def __hash__(self) -> int:
-        return hash(self._skate_token)
+        return hash(self._skate_token._id)
 
     def __repr__(self) -> str:
         return f"Actor({_load(self._skate_interface).class_name}, {self._actor_id.hex()})"
@@ -137,4 +163,4 @@ class ActorHandle(Generic[T_co]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ActorHandle, (self._skate_token, self._skate_interface)
+        return ActorHandle, (_portable(self._skate_token), self._skate_interface)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from skate.api import session
-from skate.api.actor_handle import ActorHandle
+from skate.api.actor_handle import ActorHandle, weak_token
 from skate.api.environments import RuntimeEnv, describe
 from skate.compat import Worker, global_worker
 from skate.runtime import current
@@ -62,7 +62,7 @@ class RuntimeContext:
     def current_actor(self) -> ActorHandle[Any]:
         if (actor := _actor()) is None:
             raise RuntimeError("current_actor is available only inside an actor")
-        return ActorHandle(session.core().refs.adopt_one(actor.id), actor.interface)
+        return ActorHandle(weak_token(actor.id), actor.interface)
 
     @property
     def was_current_actor_reconstructed(self) -> bool:

@@ -44,7 +44,7 @@ class Client:
         self.fds: deque[int] = deque()
         self.lines: set[int] = set()
         self.pid = 0
-        # The token of the actor that it is, on which its own holds do not count.
+        # The actor that it is.
         self.actor = 0
         # Control may have something of its, and must hear of its death.
         self.is_owner = False

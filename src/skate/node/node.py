@@ -258,7 +258,7 @@ class Node:
     def _on_deliver(self, _: Client, message: m.Deliver) -> None:
         if owner := self.line_owners.get(message.line):
             if isinstance(owner, Client):
-                self.objects.hold(owner, message.gifts)
+                self.objects.directory.hold(owner.process, message.gifts)
             owner.tell(message)
 
     def _on_replies(self, sender: int, replies: Replies) -> None:

@@ -38,7 +38,7 @@ class Objects:
         self._trim_planned = False
         node.handlers |= {
             m.Share: lambda client, message: self.directory.share(client.process, message.objects),
-            m.Hold: lambda client, message: self.hold(client, message.ids),
+            m.Hold: lambda client, message: self.directory.hold(client.process, message.ids),
             m.Keep: lambda client, message: self.directory.hold(
                 ("job", client.job.id), [message.id]
             ),
@@ -64,12 +64,6 @@ class Objects:
             m.Rebuilding: self._on_rebuilding,
         }
         node.control_handlers[Probe] = self._on_probe
-
-    def hold(self, client: Client, ids: list[int]) -> None:
-        # An actor's handle on itself does not keep it alive.
-        if client.actor and client.actor in ids:
-            ids = [id for id in ids if id != client.actor]
-        self.directory.hold(client.process, ids)
 
     def give(self, number: int, ids: list[int]) -> None:
         """Before ids go to a node, which may be this one, and which then calls `receive`."""
@@ -190,7 +184,7 @@ class Objects:
         if isinstance(sender, int):
             self.sharing.receive(sender, "arriving", gifts)
         if client := node.clients.get(maker_of(answer.request)):
-            self.hold(client, gifts)
+            self.directory.hold(client.process, gifts)
         elif home_of(answer.request) != node.info.number:
             self.sharing.give(home_of(answer.request), gifts)
         node.tell(maker_of(answer.request), answer)

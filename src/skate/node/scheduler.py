@@ -21,6 +21,8 @@ from skate.wire.shapes import is_kind
 SLICE_SECONDS: Final = 0.003
 # A claim that has had no worker at all for this long goes before deeper ones.
 STARVED_SECONDS: Final = 0.2
+FREELY_WAITING: Final = 32
+_GROWTH_SECONDS: Final = 0.001
 
 Share = tuple[Amounts, Devices]
 
@@ -69,6 +71,7 @@ class Surroundings(Protocol):
     def grant(self, lease: Lease) -> None: ...
     def recall(self, lease: Lease, deadline: float) -> None: ...
     def covered(self, claim: Claim) -> None: ...
+    def reschedule_in(self, seconds: float) -> None: ...
     def spill(self, claim: Claim, promised: int) -> None: ...
 
 
@@ -168,6 +171,10 @@ class Scheduler:
                 self._starve(claim, promised)
                 continue
             worker = self._node.take_worker(claim, share[1])
+            if worker is None and (delay := self._delay_before_growing(claim, now)) > 0:
+                self.ledger.release(*share)
+                self._node.reschedule_in(delay)
+                continue
             if worker is None:
                 set_aside.append(share)
                 needed[claim.kind] += 1
@@ -183,6 +190,15 @@ class Scheduler:
         if needed:
             self._node.need_workers(needed)
         self._make_room()
+
+    @staticmethod
+    def _delay_before_growing(claim: Claim, now: float) -> float:
+        """Tasks that wait lend their CPUs, and could otherwise each get a process of their own.
+
+        The more of them there are, the longer the line must stand still before it gets one more.
+        """
+        waiting = sum(lease.lending for lease in claim.leases.values()) - FREELY_WAITING
+        return claim.served_at + waiting * _GROWTH_SECONDS - now if waiting > 0 else 0
 
     def _claims_with_work(self) -> list[Claim]:
         for claim in list(self._hungry.values()):

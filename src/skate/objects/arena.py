@@ -3,16 +3,21 @@
 import ctypes
 import mmap
 import os
+import sys
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 from skate import system
 from skate.exceptions import ObjectLostError, OutOfDiskError
 from skate.objects.serialization import Parts
+from skate.system import machine
 
 _ALIGNMENT: Final = 64
 # The grain at which this process remembers which pages it has mapped for writing.
 _GRAIN: Final = 64 * 1024
+_BYTES_A_THREAD: Final = 16 << 20
+_MOST_THREADS: Final = 4
 
 
 def _starts(sizes: Sequence[int]) -> Iterator[int]:
@@ -48,6 +53,26 @@ def _split(block: memoryview, sizes: Sequence[int]) -> list[memoryview]:
     return [block[start : start + size] for start, size in zip(_starts(sizes), sizes, strict=False)]
 
 
+def _copy(target: memoryview, source: bytes | memoryview) -> None:
+    count = min(len(source) // _BYTES_A_THREAD, _MOST_THREADS)
+    if count < 2 or "numpy" not in sys.modules or (count := min(count, machine.cpu_count())) < 2:
+        target[:] = source
+        return
+    # One core cannot fill the memory bus. NumPy copies without the GIL, and memoryview does not.
+    numpy = sys.modules["numpy"]
+    sides = [numpy.array_split(numpy.frombuffer(side, "u1"), count) for side in (target, source)]
+    mine, *others = zip(*sides, strict=True)
+    threads = [threading.Thread(target=numpy.copyto, args=pair) for pair in others]
+    try:
+        for thread in threads:
+            thread.start()
+        numpy.copyto(*mine)
+    finally:
+        # Even after Ctrl-C, since the block may go to another object next.
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+
+
 class Arena:
     def __init__(self, fd: int) -> None:
         self._fd = os.dup(fd)
@@ -77,7 +102,7 @@ class Arena:
             system.map_pages_now(self._writable, place, size)
             self._mapped[first:last] = b"\1" * (last - first)
         for start, piece in _pieces(parts):
-            self._writable[place + start : place + start + len(piece)] = piece
+            _copy(memoryview(self._writable)[place + start : place + start + len(piece)], piece)
 
     def read(self, place: int | str, sizes: Sequence[int], pin: object) -> list[memoryview]:
         """Return read-only views of the pickle and the buffers, which keep `pin` alive."""

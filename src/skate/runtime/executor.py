@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -16,7 +17,7 @@ from skate.runtime import current, interrupts
 from skate.runtime.core import Core
 from skate.runtime.object_ref import new_ref, resolve
 from skate.runtime.references import Ref
-from skate.runtime.streams import DynamicObjectRefGenerator
+from skate.runtime.streams import EVERYTHING, DynamicObjectRefGenerator
 from skate.runtime.task_errors import pack_task_error
 from skate.runtime.values import BlocksLost
 from skate.wire.ids import TaskID
@@ -43,6 +44,7 @@ from skate.wire.records import ActorSpec, Shape
 
 _SEND_NOW = system.SEND_NOW
 _NO_KEYWORDS: dict[str, Any] = {}
+_FINALIZER_SECONDS = 0.05
 
 # A reply, and the references that must live until the caller holds them.
 Outcome = tuple[Reply, Sequence[Ref]]
@@ -123,6 +125,7 @@ class Executor:
         self._interruptible = 0
         self._main_thread = threading.get_ident()
         signal.signal(system.CANCEL_SIGNAL, self._on_cancel_signal)
+        sys.unraisablehook = self._on_unraisable
         core.link.handlers |= {
             Cancel: self._on_cancel,
             Consumed: self._on_consumed,
@@ -248,7 +251,7 @@ class Executor:
         """
         packet = encode(reply)
         if not kept and not relay and len(packet) <= PACKET_LIMIT:
-            if self.core.refs.has_news:
+            if self.core.refs.has_news or self.core.link.posting:
                 self.core.link.post()
             try:
                 route.sock.send(packet, _SEND_NOW)
@@ -310,7 +313,7 @@ class Executor:
         self.cancelled.add(message.ticket)
         self.stop_call(message)
         if outflow := self.outflows.get(message.ticket):
-            outflow.on_consumed(1 << 62)
+            outflow.on_consumed(EVERYTHING)
         if message.recursive:
             self.core.caller.cancel_children(message.ticket)
 
@@ -322,6 +325,14 @@ class Executor:
         # By now the worker may be on another task.
         if self._interruptible in self.cancelled and not interrupts.postponed(signum, frame):
             raise KeyboardInterrupt
+
+    def _on_unraisable(self, lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finalizer, so send it again once that is over."""
+        if lost.exc_type is KeyboardInterrupt and self._interruptible in self.cancelled:
+            again = (self._main_thread, system.CANCEL_SIGNAL)
+            threading.Timer(_FINALIZER_SECONDS, signal.pthread_kill, again).start()
+        else:
+            sys.__unraisablehook__(lost)
 
     def _on_consumed(self, message: Consumed) -> None:
         if outflow := self.outflows.get(message.ticket):

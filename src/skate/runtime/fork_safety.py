@@ -16,7 +16,7 @@ _forking: dict[int, tuple[int, int, list[object]]] = {}
 def _gather_pins() -> None:
     if (core := current.core) and not core.closed:
         core.values.recent_pins = {}
-        if pins := core.refs.pins.valuerefs():
+        if pins := core.refs.pins.copy().values():
             _forking[threading.get_ident()] = (*os.pipe(), [pin() for pin in pins])
 
 

@@ -13,11 +13,10 @@ from types import FrameType
 
 from skate.runtime import current
 
-# Ctrl-C, and the timer with which programs put a limit on a call.
-_GUARDED = (int(signal.SIGINT), int(signal.SIGALRM))
+# The signals whose handlers programs write to raise: to stop, or to put a limit on a call.
+_GUARDED = (int(signal.SIGINT), int(signal.SIGALRM), int(signal.SIGTERM))
 # An exception raised in one of these would be printed and lost.
 _FINALIZERS = {"__del__", "_on_collected"}
-_FINALIZER_DEPTH = 3
 
 
 def postponed(signum: int, frame: FrameType | None) -> bool:
@@ -36,9 +35,7 @@ def postponed(signum: int, frame: FrameType | None) -> bool:
 
 
 def _in_finalizer(frame: FrameType | None) -> bool:
-    for _ in range(_FINALIZER_DEPTH):
-        if frame is None or not frame.f_globals.get("__name__", "").startswith("skate."):
-            break
+    while frame and frame.f_globals.get("__name__", "").startswith("skate."):
         if frame.f_code.co_name in _FINALIZERS:
             return True
         frame = frame.f_back

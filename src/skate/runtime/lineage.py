@@ -15,6 +15,7 @@ from skate.exceptions import ObjectReconstructionFailedError
 from skate.runtime.calls import Call
 from skate.runtime.object_ref import has_failed, new_ref, resolve
 from skate.runtime.references import Ref
+from skate.runtime.streams import EVERYTHING
 from skate.wire.messages import Answer, Rebuild, Rebuilding
 from skate.wire.packets import STREAMING, Packed, Payload, failure, home_of
 
@@ -63,7 +64,7 @@ class _Replay:
         self._call = call
 
     def add(self, index: int, payload: Payload) -> None:
-        self._core.caller.report_consumed(self._call, 1 << 62)
+        self._core.caller.report_consumed(self._call, EVERYTHING)
         if ref := self._wanted.pop(index, None):
             resolve(ref, payload, self._core.refs.adopt_children(payload))
 

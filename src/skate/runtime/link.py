@@ -1,6 +1,5 @@
 """This process's conversation with its node."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +17,8 @@ _A = TypeVar("_A", bound=Answer)
 class Link:
     def __init__(self, core: "Core", connection: Connection, inbox: InboxWriter) -> None:
         self.handlers: dict[type[Message], Callable[[Any], None]] = {}
+        # News has been taken and may not be written yet, so no reply may go ahead of the lock.
+        self.posting = False
         self._core = core
         self._connection = connection
         self._inbox = inbox
@@ -28,12 +29,16 @@ class Link:
         """Send messages, after any news about which objects this process holds."""
         core = self._core
         with core.lock:
-            news = core.refs.take_news()
-            news += messages
-            if news and not core.closed:
-                # The end of the other socket reports a dead node.
-                with contextlib.suppress(ConnectionError):
+            self.posting = True
+            try:
+                news = core.refs.take_news()
+                news += messages
+                if news and not core.closed:
                     self._inbox.post(news, fds)
+            except ConnectionError:
+                pass  # The end of the other socket reports a dead node.
+            finally:
+                self.posting = False
 
     def ask_later(
         self, then: Callable[[Answer | None], None], kind: Callable[..., Request], *fields: object

@@ -32,4 +32,5 @@ def label_output(label: Callable[[], str]) -> None:
         stream = io.TextIOWrapper(
             _LabelledPipe(fd, label), "utf-8", "backslashreplace", write_through=True
         )
+        stream.mode = "w"  # type: ignore[misc]
         setattr(sys, name, stream)

@@ -41,10 +41,11 @@ class PinnedBlock:
     def __init__(self, refs: "References", block: int) -> None:
         self._refs = refs
         self._block = block
-        refs.pins[id(self)] = self
+        refs.pins[id(self)] = weakref.ref(self)
 
     def __del__(self) -> None:
         self._refs.unpinned.append(self._block)
+        self._refs.pins.pop(id(self), None)
         self._refs.mark_news()
 
 
@@ -52,7 +53,8 @@ class References:
     def __init__(self, core: "Core") -> None:
         self.table: dict[int, _Watch] = {}
         self.has_news = False
-        self.pins: weakref.WeakValueDictionary[int, PinnedBlock] = weakref.WeakValueDictionary()
+        # For a fork to find. A `WeakSet` could not be read while another thread adds to it.
+        self.pins: dict[int, weakref.ref[PinnedBlock]] = {}
         # Finalizers run anywhere, inside the lock too, so they only append to these two.
         self.unpinned: deque[int] = deque()
         self._collected: deque[_Watch] = deque()

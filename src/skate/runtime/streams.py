@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
-_EVERYTHING: Final = 1 << 62
+# As a count of consumed items: let the generator run to its end.
+EVERYTHING: Final = 1 << 62
 
 
 class Stream:
@@ -32,7 +33,7 @@ class Stream:
         return self.items[0] if self.items else self.upcoming
 
     def add(self, index: int, payload: Payload) -> None:
-        if index < self._received or self._consumed == _EVERYTHING:
+        if index < self._received or self._consumed == EVERYTHING:
             # A retry yields again what was already received.
             self._report()
             return
@@ -63,7 +64,7 @@ class Stream:
     def abandon(self) -> None:
         """Let the task run to its end, and discard what it yields."""
         self.items.clear()
-        self._consumed = _EVERYTHING
+        self._consumed = EVERYTHING
         self._report()
 
     def _report(self) -> None:

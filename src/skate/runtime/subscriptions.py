@@ -125,34 +125,39 @@ class Loops:
             if not ready.done():
                 ready.set_result(None)
 
-        self.add_callback(ref, wake)
+        subscription = self.add_callback(ref, wake)
         try:
             yield from ready.__await__()
         finally:
-            if ref._payload is None:
-                self.remove_callback(ref, wake)
+            if subscription and ref._payload is None:
+                self._end(ref, subscription)
 
     @types.coroutine
     def readiness(self, ref: Ref) -> Generator[Any, None, None]:
         """`until_ready`, for coroutines to await."""
         yield from self.until_ready(ref)
 
-    def add_callback(self, ref: Ref, callback: Callable[[Any], object]) -> None:
+    def add_callback(self, ref: Ref, callback: Callable[[Any], object]) -> _Subscription | None:
         core, loop = self._core, asyncio.get_running_loop()
         with core.lock:
             if ref._payload is not None:
                 loop.call_soon(callback, ref)
-                return
+                return None
             listener = self._listeners.get(loop)
             if listener is None:
                 listener = self._listeners[loop] = _Listener(core)
             listener.listen(loop)
-            core.subscribe(ref, _Subscription(loop, listener, callback))
+            core.subscribe(ref, subscription := _Subscription(loop, listener, callback))
             core.lend(+1)
+            return subscription
 
     def remove_callback(self, ref: Ref, callback: Callable[[Any], object]) -> None:
         with self._core.lock:
             for waiter in list(ref._waiters or ()):
                 if isinstance(waiter, _Subscription) and waiter.callback == callback:
-                    self._core.unsubscribe(ref, waiter)
-                    waiter.end(ref)
+                    self._end(ref, waiter)
+
+    def _end(self, ref: Ref, subscription: _Subscription) -> None:
+        with self._core.lock:
+            if self._core.unsubscribe(ref, subscription):
+                subscription.end(ref)

@@ -1,11 +1,17 @@
 """Packing the exception that a call raised, with a traceback of the user's own frames."""
 
 import os
+import sys
 import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from skate.exceptions import RayTaskError, UnserializableException, reduce_exception
+from skate.exceptions import (
+    RayTaskError,
+    TaskCancelledError,
+    UnserializableException,
+    reduce_exception,
+)
 from skate.runtime.references import Ref
 from skate.wire.packets import Packed
 
@@ -33,6 +39,9 @@ def format_traceback(error: BaseException) -> str:
 def pack_task_error(core: "Core", name: str, error: BaseException) -> tuple[Packed, Sequence[Ref]]:
     # The user's class, which such an error inherits too, may have a property of this name.
     cause = vars(error).get("cause", error) if isinstance(error, RayTaskError) else error
+    if isinstance(cause, KeyboardInterrupt) or _is_asyncio_cancellation(cause):
+        # The caller would take either for an interruption of its own.
+        cause = TaskCancelledError(error_message=f"The task raised {type(cause).__name__}.")
     wrapped = RayTaskError(name, format_traceback(error), cause, ip=core.node.ip)
     try:
         payload, kept = core.values.pack(wrapped)
@@ -43,6 +52,10 @@ def pack_task_error(core: "Core", name: str, error: BaseException) -> tuple[Pack
     packed = Packed(payload) if isinstance(payload, bytes) else payload
     packed.error = str(wrapped)
     return packed, kept
+
+
+def _is_asyncio_cancellation(error: BaseException) -> bool:
+    return "asyncio" in sys.modules and isinstance(error, sys.modules["asyncio"].CancelledError)
 
 
 def _picklable_part(core: "Core", error: BaseException) -> BaseException:

@@ -194,7 +194,8 @@ class Values:
                 continue
             if payload.block:
                 stored.append((len(views), payload))
-            views.append((payload.data, *payload.buffers))
+            # Copies, since native code could write to these, and the payload may be read again.
+            views.append((payload.data, *(bytes(memoryview(b)) for b in payload.buffers)))
         if stored:
             arena = self._mapped()
             pinned = self._pin([payload.block for _, payload in stored], timeout)

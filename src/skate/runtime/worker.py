@@ -27,6 +27,7 @@ from skate.wire.messages import (
     Deadline,
     Fork,
     Grant,
+    Leaving,
     Lend,
     Recall,
     Released,
@@ -109,6 +110,8 @@ class Worker:
 
     def exit_for(self, error: BaseException) -> NoReturn:
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            if self.executor.actor and not error.code and os.getpid() == self._pid:
+                self.core.link.post(Leaving("called sys.exit()"))
             self.exit(error.code or 0)
         traceback.print_exception(error)
         self.exit(1)
