@@ -1,9 +1,10 @@
 """Clusters of `skate start` on hosts in network namespaces, joined by a switch of their own.
 
-The head and the driver are on host 1, and hosts 2 and 3 each have a node.
+The head and the driver are on host 1, and hosts 2 and 3 each have a node; host 4 is spare.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -13,7 +14,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, require
+from support import MIB, PATIENCE, require
 
 PRELUDE = """
 import sys, time
@@ -97,6 +98,11 @@ class Network:
     def pids(self, host):
         return [int(pid) for pid in run("ip", "netns", "pids", f"{self.name}{host}").split()]
 
+    def traffic(self, host, direction):
+        """How many bytes a host has received ("rx") or sent ("tx")."""
+        report = run("ip", "-n", f"{self.name}{host}", "-json", "-stats", "link", "show", "eth0")
+        return json.loads(report)[0]["stats64"][direction]["bytes"]
+
     def kill(self, host, module=""):
         """Kill a host's processes, or only the one that runs a module."""
         for pid in self.pids(host):
@@ -155,6 +161,18 @@ def test_driver_on_a_host_with_no_node_uses_the_cluster_over_tls_by_default(netw
         assert get(ray.get_actor("kept", "n").add.remote()) == 6
     """)
     assert network.pids(4) == []
+
+
+def test_broadcast_reaches_each_host_once_and_not_all_from_its_source(network):
+    network.start_cluster()
+    network.start(4)
+    network.drive("""
+        ref = ray.put(array(5, 32))
+        readers = [on(nodes[host], summary).remote(ref) for host in (2, 3, 4) * 4]
+        assert get(readers) == [(5, 5)] * 12
+    """)
+    assert [round(network.traffic(host, "rx") / (32 * MIB)) for host in (2, 3, 4)] == [1, 1, 1]
+    assert round(network.traffic(1, "tx") / (32 * MIB)) < 3
 
 
 def test_job_survives_the_death_of_a_host(network):

@@ -173,3 +173,23 @@ def test_request_that_fits_nowhere_says_so_and_runs_when_a_node_comes(start_clus
     late = cluster.add_node(num_cpus=2, resources={"rare": 3})
     assert get(refs) == [late.node_id] * 2
     get(group.ready())
+
+
+def test_fallback_is_used_only_while_no_node_has_the_preferred_labels(start_cluster):
+    cluster = start_cluster(1, {"labels": {"disk": "slow"}})
+    fallback = [{"label_selector": {"disk": "slow"}}]
+    choosy = where.options(label_selector={"disk": "fast"}, fallback_strategy=fallback)
+    assert get(choosy.remote()) == cluster.nodes[1].node_id
+    fast = cluster.add_node(labels={"disk": "fast"})
+    wait_until(lambda: get(choosy.remote()) == fast.node_id, "the preferred node is used")
+    crash(cluster, fast)
+    assert get(choosy.remote()) == cluster.nodes[1].node_id
+
+
+def test_actor_with_a_fraction_of_a_gpu_goes_where_one_device_has_room(start_cluster):
+    cluster = start_cluster(*[{"num_cpus": 4, "num_gpus": 2}] * 2)
+    *actors, extra = [Counter.options(num_gpus=0.6).remote() for _ in range(5)]
+    get([actor.add.remote() for actor in actors])
+    assert stays_pending(ref := extra.where.remote())
+    late = cluster.add_node(num_gpus=1)
+    assert get(ref) == late.node_id

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from drills import Counter, crash, here, hold, ids, living, make, on, summary, where
-from support import available, get, stays_pending, wait_for_exit, wait_until
+from support import available, get, stays_pending, wait_all, wait_for_exit, wait_until
 
 import skate as ray
 from skate import exceptions
@@ -28,16 +28,36 @@ def test_lost_task_runs_again_elsewhere_or_fails_if_it_may_not(start_cluster, ga
     assert ray.cluster_resources()["CPU"] == 1
 
 
-def test_task_that_was_only_queued_for_the_dead_node_is_not_charged_a_retry(start_cluster, gate):
+def test_tasks_that_waited_with_their_caller_are_not_charged_a_retry(start_cluster, gate):
     cluster = start_cluster(1, 1)
     node = cluster.nodes[1]
     running = on(node, hold, True).remote(gate)
     gate.wait_for_arrivals()
-    queued = [on(node, where, True, max_retries=0).remote() for _ in range(5)]
+    queued = [on(node, where, True, max_retries=0).remote() for _ in range(20)]
     assert stays_pending(*queued)
     crash(cluster, node)
     gate.open()
-    assert set(get([running, *queued])) == {here()}
+    wait_all([running, *queued])
+    # One may have been queueing on the node itself, and nobody can know that it had not started.
+    assert sum(ref.future().exception() is not None for ref in queued) <= 1
+
+
+def test_call_made_after_an_actors_node_died_reaches_its_successor(start_cluster):
+    cluster = start_cluster(1, 1)
+    actor = on(cluster.nodes[1], Counter, True, max_restarts=1).remote()
+    get(actor.add.remote())
+    crash(cluster, cluster.nodes[1])
+    assert get(actor.add.remote()) == 1
+
+
+def test_driver_whose_node_dies_gets_errors_and_its_job_ends(start_cluster):
+    head, other = start_cluster(1, 1).nodes
+    actor = on(other, Counter).remote()
+    pid = get(actor.pid.remote())
+    head.kill_raylet()
+    with pytest.raises(exceptions.LocalRayletDiedError):
+        get(actor.add.remote())
+    wait_for_exit(pid)
 
 
 def test_work_tied_to_a_dead_node_fails(start_cluster, gate):
