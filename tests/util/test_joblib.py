@@ -124,3 +124,15 @@ def test_large_argument_is_pickled_once(runs):
 def test_different_large_arguments_are_kept_apart():
     calls = (delayed(np.max)(np.full(20_000, n)) for n in range(40))
     assert Parallel(2)(calls) == list(range(40))
+
+
+@EVERY_WAY
+def test_error_in_the_input_reaches_the_caller(return_as):
+    calls = (delayed(abs)(1 // (100 - n)) for n in range(200))
+    with pytest.raises(ZeroDivisionError):
+        list(Parallel(2, return_as=return_as)(calls))
+
+
+def test_calls_of_one_batch_may_differ_in_every_part():
+    calls = [delayed(int)(), delayed(pow)(2, 3), delayed(int)("f", base=16), delayed(len)([4])]
+    assert Parallel(2, batch_size=4)(calls * 4) == [0, 8, 15, 1] * 4

@@ -230,3 +230,17 @@ def test_pool_starts_a_runtime_of_its_own_size(start_driver):
             print(ray.cluster_resources()["CPU"], assigned["CPU"])
     """)
     assert driver.finish().stdout.split()[-2:] == ["3.0", "1.0"]
+
+
+@pytest.mark.parametrize("chunksize", [1, 2, 7])
+def test_small_chunks_that_travel_together_keep_their_turns_and_order(chunksize):
+    with Pool(3) as pool:
+        numbers, pids = zip(*pool.map(lambda n: (n, pid()), range(200), chunksize), strict=True)
+    assert numbers == tuple(range(200))
+    assert len(set(pids)) == 3
+    assert pids == tuple(pids[n // chunksize % 3 * chunksize] for n in numbers)
+
+
+def test_map_raises_the_error_of_the_earliest_item(pool):
+    with pytest.raises(ZeroDivisionError):
+        pool.map(reciprocal, [1, 0, "x", *[1] * 100], chunksize=1)

@@ -1,8 +1,8 @@
-"""Stores a large argument once, however many of joblib's calls are given it."""
+"""Packs a batch of joblib's calls, storing a large argument once however many are given it."""
 
 import sys
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -19,25 +19,40 @@ class _Slot(NamedTuple):
     place: int
 
 
-class LargeArguments:
+class Columns(NamedTuple):
+    """Calls by column, which pickle several times faster than a tuple and a dict for each."""
+
+    functions: list[Callable[..., Any]]
+    counts: list[int]  # How many of the values are each call's.
+    values: list[Any]
+    keywords: list[dict[str, Any]]  # Empty if no call has any.
+
+    def swapping(self, swap: Callable[[Any], Any]) -> "Columns":
+        keywords = [{name: swap(value) for name, value in given.items()} for given in self.keywords]
+        return self._replace(values=list(map(swap, self.values)), keywords=keywords)
+
+
+class Packer:
     def __init__(self) -> None:
         # By id, most recently used last. Holding the value keeps its id from being reused.
         self._stored: dict[int, tuple[object, Any]] = {}
 
-    def take_out(self, calls: list[Call]) -> tuple[list[Call], list[Any]]:
+    def pack(self, calls: list[Call]) -> tuple[Columns, list[Any]]:
         """Return the calls with slots for their large arguments, and a reference for each slot."""
-        arguments = list(chain.from_iterable(map(itemgetter(1), calls)))
-        for keywords in filter(None, map(itemgetter(2), calls)):
-            arguments += keywords.values()
+        functions, args, keywords = (list(map(itemgetter(part), calls)) for part in range(3))
+        keywords = keywords if any(keywords) else []
+        values = list(chain.from_iterable(args))
+        columns = Columns(functions, list(map(len, args)), values, keywords)
+        arguments = values + [value for given in keywords for value in given.values()]
         if _ALWAYS_SMALL.issuperset(map(type, arguments)):
-            return calls, []
+            return columns, []
         distinct = dict(zip(map(id, arguments), arguments, strict=True))
         large = [key for key, value in distinct.items() if key in self._stored or _is_large(value)]
         if not large:
-            return calls, []
+            return columns, []
         slots = {key: _Slot(place) for place, key in enumerate(large)}
         refs = [self._store(distinct[key]) for key in large]
-        return _replace(calls, lambda value: slots.get(id(value), value)), refs
+        return columns.swapping(lambda value: slots.get(id(value), value)), refs
 
     def _store(self, value: object) -> Any:
         entry = self._stored.pop(id(value), None) or (value, skate.put(value))
@@ -47,15 +62,12 @@ class LargeArguments:
         return entry[1]
 
 
-def put_back(calls: list[Call], values: Sequence[object]) -> list[Call]:
-    return _replace(calls, lambda value: values[value.place] if type(value) is _Slot else value)
-
-
-def _replace(calls: list[Call], swap: Callable[[Any], Any]) -> list[Call]:
-    return [
-        (function, tuple(map(swap, args)), {name: swap(value) for name, value in kwargs.items()})
-        for function, args, kwargs in calls
-    ]
+def unpack(columns: Columns, large: Sequence[object]) -> Iterator[Call]:
+    if large:
+        columns = columns.swapping(lambda it: large[it.place] if type(it) is _Slot else it)
+    functions, counts, values, keywords = columns
+    args = (values[start:end] for start, end in pairwise(accumulate(counts, initial=0)))
+    return zip(functions, args, keywords or repeat({}), strict=False)
 
 
 def _is_large(value: Any) -> bool:

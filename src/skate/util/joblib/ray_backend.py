@@ -17,7 +17,7 @@ from typing import Any
 from joblib.parallel import FallbackToBackend, ParallelBackendBase
 
 import skate
-from skate.util.joblib.arguments import LargeArguments, put_back
+from skate.util.joblib.arguments import Columns, Packer, unpack
 from skate.util.multiprocessing.callbacks import CallbackThread
 
 # A batch this long makes a task's own cost about 1% of it.
@@ -27,9 +27,8 @@ _BATCH_GROWTH = 8
 
 
 @skate.remote
-def joblib_batch(calls: Any, *large: object) -> tuple[list[Any], float]:
-    if large:
-        calls.items = put_back(calls.items, large)
+def joblib_batch(calls: Any, columns: Columns, *large: object) -> tuple[list[Any], float]:
+    calls.items = unpack(columns, large)
     start = time.perf_counter()
     return calls(), time.perf_counter() - start
 
@@ -88,7 +87,7 @@ class _Dispatcher(RayBackend):
 
     def start_call(self) -> None:
         self._batch_size = 1
-        self._arguments = LargeArguments()
+        self._packer = Packer()
 
     stop_call = start_call
 
@@ -130,8 +129,9 @@ class _Dispatcher(RayBackend):
                     return
                 batch = self._queued.popleft()
                 try:
-                    batch.calls.items, large = self._arguments.take_out(batch.calls.items)
-                    ref = self._task.remote(batch.calls, *large)
+                    columns, large = self._packer.pack(batch.calls.items)
+                    batch.calls.items.clear()  # What is left sets up nested calls.
+                    ref = self._task.remote(batch.calls, columns, *large)
                 except Exception as error:
                     batch.error = error
                 else:

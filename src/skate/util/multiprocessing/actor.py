@@ -37,12 +37,12 @@ class PoolActor:
             result = _failure(error)
         return _outcome([result])
 
-    def map(self, boxed_function: list[Any], chunk: list[Any], star: bool) -> Outcome:
-        """The function comes as a reference, so that it is unpickled once for all its chunks."""
-        [function_ref] = boxed_function
-        if function_ref != self._function_ref:
-            self._function_ref, self._function = function_ref, skate.get(function_ref)
-        function = self._function
+    def map(self, function: Any, chunk: Iterable[Any], star: bool) -> Outcome:
+        """A function with many calls to come is a reference in a list, to be unpickled once."""
+        if type(function) is list:
+            if function[0] != self._function_ref:
+                self._function_ref, self._function = function[0], skate.get(function[0])
+            function = self._function
         results = []
         for item in chunk:
             try:
@@ -54,10 +54,12 @@ class PoolActor:
 
 def _outcome(results: list[Any]) -> Outcome:
     # As on Ray, an exception that was returned counts as a failure too.
-    for result in results:
-        if isinstance(result, Exception):
-            return results, result
-    return results, None
+    failed = any(issubclass(kind, Exception) for kind in set(map(type, results)))
+    return results, first_failure(results) if failed else None
+
+
+def first_failure(results: list[Any]) -> Exception:
+    return next(result for result in results if isinstance(result, Exception))
 
 
 def _failure(error: Exception) -> PoolTaskError:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from itertools import islice
 from multiprocessing import TimeoutError
 from typing import Any, Self, TypeVar
@@ -17,13 +17,12 @@ from skate.util.multiprocessing.results import (
     Callback,
     IMapIterator,
 )
+from skate.util.multiprocessing.shares import CALLS_PER_PROCESS, Share, deal, take
 
 __all__ = ["AsyncResult", "IMapIterator", "Pool", "PoolTaskError", "TimeoutError"]
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_CHUNKS_PER_PROCESS = 4  # The standard library's choice.
 
 
 class Pool:
@@ -74,9 +73,9 @@ class Pool:
     ) -> AsyncResult:
         """Start `apply`. `callback` gets its result, or else `error_callback` its failure."""
         self._check_running()
-        seat = self._processes.next_seat()
+        [seat] = self._processes.next_seats(1)
         call = self._processes.call(seat, "apply", func, () if args is None else args, kwargs or {})
-        return self._result([call], True, callback, error_callback)
+        return self._result([call], None, callback, error_callback)
 
     def map(
         self, func: Callable[[T], R], iterable: Iterable[T], chunksize: int | None = None
@@ -94,8 +93,7 @@ class Pool:
         error_callback: Callback | None = None,
     ) -> AsyncResult:
         """Start `map`. `callback` gets all results, or else `error_callback` the first failure."""
-        calls = self._submit_all(func, iterable, chunksize, star=False)
-        return self._result(calls, False, callback, error_callback)
+        return self._map(func, iterable, chunksize, callback, error_callback, star=False)
 
     def starmap(
         self,
@@ -117,8 +115,7 @@ class Pool:
         chunksize: int | None = None,
     ) -> AsyncResult:
         """Like `map_async`, with `func(*item)`."""
-        calls = self._submit_all(func, iterable, chunksize, star=True)
-        return self._result(calls, False, callback, error_callback)
+        return self._map(func, iterable, chunksize, callback, error_callback, star=True)
 
     def imap(
         self, func: Callable[[T], Any], iterable: Iterable[T], chunksize: int | None = 1
@@ -158,45 +155,54 @@ class Pool:
         if self._processes.closed:
             raise ValueError("Pool not running")
 
-    def _submit_all(
-        self, func: object, iterable: Iterable[Any], chunksize: int | None, star: bool
-    ) -> list[Any]:
+    def _map(
+        self,
+        func: object,
+        iterable: Iterable[Any],
+        chunksize: int | None,
+        callback: Callback | None,
+        error_callback: Callback | None,
+        star: bool,
+    ) -> AsyncResult:
         self._check_running()
-        chunks = self._chunks(
-            iterable if isinstance(iterable, Sized) else list(iterable), chunksize
-        )
-        boxed_function = [skate.put(func)]
-        return [
-            self._processes.call(self._processes.next_seat(), "map", boxed_function, chunk, star)
-            for chunk in chunks
+        processes = self._processes
+        items: Any = iterable if type(iterable) in (list, range, tuple) else list(iterable)
+        # A quota counts chunks, and an error's callback must not wait for later ones.
+        together = not processes.max_calls and error_callback is None
+        shares = deal(items, self._chunksize(items, chunksize), processes.count, together)
+        function = skate.put(func) if together else [skate.put(func)]
+        calls = [
+            processes.call(seat, "map", function, take(items, share), star)
+            for seat, share in zip(processes.next_seats(len(shares)), shares, strict=True)
         ]
+        return self._result(calls, shares, callback, error_callback)
 
     def _imap(
         self, func: object, iterable: Iterable[Any], chunksize: int | None, ordered: bool
     ) -> IMapIterator:
         self._check_running()
-        chunks = self._chunks(iterable, chunksize)
+        items, size = iter(iterable), self._chunksize(iterable, chunksize)
+        chunks = iter(lambda: list(islice(items, size)), [])
         return IMapIterator(self._processes, skate.put(func), chunks, ordered)
 
-    def _chunks(self, iterable: Iterable[Any], chunksize: int | None) -> Iterator[list[Any]]:
-        if chunksize is None:
+    def _chunksize(self, iterable: Iterable[Any], given: int | None) -> int:
+        if given is None:
             length = len(iterable) if isinstance(iterable, Sized) else 0
-            chunksize = -(-length // (self._processes.count * _CHUNKS_PER_PROCESS)) or 1
-        elif chunksize < 1:
-            raise ValueError(f"chunksize is {chunksize}; use 1 or more")
-        items = iter(iterable)
-        return iter(lambda: list(islice(items, chunksize)), [])
+            return -(-length // (self._processes.count * CALLS_PER_PROCESS)) or 1
+        if given < 1:
+            raise ValueError(f"chunksize is {given}; use 1 or more")
+        return given
 
     def _result(
         self,
         calls: list[Any],
-        single: bool,
+        shares: list[Share] | None,
         callback: Callback | None,
         error_callback: Callback | None,
     ) -> AsyncResult:
         if callback is None and error_callback is None:
-            return AsyncResult(calls, single)
-        return AsyncResultWithCallbacks(calls, single, callback, error_callback, self._callbacks)
+            return AsyncResult(calls, shares)
+        return AsyncResultWithCallbacks(calls, shares, callback, error_callback, self._callbacks)
 
 
 def _connect(processes: int | None, address: str | None) -> int:

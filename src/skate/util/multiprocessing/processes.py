@@ -36,18 +36,18 @@ class Processes:
         self._terminated = False
         self._actor_class = _remote_actor.options(**actor_options)
         self._setup = (initializer, tuple(initargs))
-        self._max_calls = max_calls
+        self.max_calls = max_calls
         self._lock = threading.RLock()  # Callbacks submit from a thread of their own.
         self._seats = [_Seat() for _ in range(count)]
         self._turn = 0
         self._leaving: deque[tuple[Any, Any]] = deque()  # Each actor, with its call to exit.
         skate.get([self._actor_in(seat).__ray_ready__.remote() for seat in self._seats])
 
-    def next_seat(self) -> int:
+    def next_seats(self, count: int) -> list[int]:
         """The seats take turns."""
         with self._lock:
-            self._turn = (self._turn + 1) % self.count
-            return self._turn
+            first, self._turn = self._turn, self._turn + count
+        return [turn % self.count for turn in range(first, first + count)]
 
     def call(self, seat_number: int, method: str, *args: object) -> Any:
         seat = self._seats[seat_number]
@@ -56,7 +56,7 @@ class Processes:
                 raise ValueError("Pool not running")
             ref = getattr(self._actor_in(seat), method).remote(*args)
             seat.calls += 1
-            if seat.calls == self._max_calls:
+            if seat.calls == self.max_calls:
                 self._dismiss(seat)
                 seat.last_call = ref
             return ref

@@ -5,15 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from multiprocessing import TimeoutError
 from typing import Any, Self
 
 import skate
 from skate.exceptions import RayError
-from skate.util.multiprocessing.actor import Outcome, PoolTaskError
+from skate.util.multiprocessing.actor import Outcome, PoolTaskError, first_failure
 from skate.util.multiprocessing.callbacks import CallbackThread
 from skate.util.multiprocessing.processes import Processes
+from skate.util.multiprocessing.shares import Share, gather
 
 Callback = Callable[[Any], object]
 
@@ -21,9 +21,10 @@ Callback = Callable[[Any], object]
 class AsyncResult:
     """The result of `apply_async`, `map_async` or `starmap_async`."""
 
-    def __init__(self, chunks: list[Any], single: bool) -> None:
+    def __init__(self, chunks: list[Any], shares: list[Share] | None) -> None:
+        """`shares` says which items each reference is for, and is None for a single call."""
         self._chunks = chunks
-        self._single = single
+        self._shares = shares
         self._outcomes: list[Outcome] | None = None
 
     def wait(self, timeout: float | None = None) -> None:
@@ -59,11 +60,15 @@ class AsyncResult:
         return True
 
     def _first_failure(self) -> Exception | None:
-        return next((error for _, error in self._outcomes or () if error is not None), None)
+        failed = any(error is not None for _, error in self._outcomes or ())
+        return first_failure(self._values()) if failed else None
+
+    def _values(self) -> list[Any]:
+        results = [values for values, _ in self._outcomes or ()]
+        return results[0] if self._shares is None else gather(self._shares, results)
 
     def _value(self) -> Any:
-        values = list(chain.from_iterable(values for values, _ in self._outcomes or ()))
-        return values[0] if self._single else values
+        return self._values()[0] if self._shares is None else self._values()
 
 
 class AsyncResultWithCallbacks(AsyncResult):
@@ -72,12 +77,12 @@ class AsyncResultWithCallbacks(AsyncResult):
     def __init__(
         self,
         chunks: list[Any],
-        single: bool,
+        shares: list[Share] | None,
         callback: Callback | None,
         error_callback: Callback | None,
         thread: CallbackThread,
     ) -> None:
-        super().__init__(chunks, single)
+        super().__init__(chunks, shares)
         self._callback = callback
         self._error_callback = error_callback
         self._arrived: dict[int, Outcome] = {}
@@ -130,8 +135,8 @@ class IMapIterator:
         self._early: dict[int, list[Any]] = {}  # Finished chunks that wait for an earlier one.
         self._next_index = 0
         self._values: deque[Any] = deque()
-        for _ in range(processes.count):
-            self._feed(processes.next_seat())
+        for seat in processes.next_seats(processes.count):
+            self._feed(seat)
 
     def __iter__(self) -> Self:
         return self
