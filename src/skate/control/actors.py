@@ -281,20 +281,28 @@ class ActorTable:
 
     def _choose(self, actor: Actor) -> tuple[Books, int, Amounts] | None:
         shape = actor.spec.shape
-        candidates = self._members.feasible(shape)
+        candidates = self._members.unfilled(shape)
         order: Iterable[Books] = self._members.in_turn(candidates)
         home = self._members.usable.get(home_of(actor.spec.id))
         if home and shape.resources and not shape.spread and not shape.selectors:
             order = chain([home], order)
-        second_best = None
+        best = second_best = None
+        full = set()
         for books in order:
-            for bundle, amounts in books.ways(shape).items():
-                if fits(amounts, books.uncommitted):
-                    # One that needs nothing is still kept off nodes that are meant to run nothing.
-                    if books.room_for(amounts) and (amounts or "CPU" in books.total):
-                        return books, bundle, amounts
-                    second_best = second_best or (books, bundle, amounts)
-        return second_best
+            ways = [way for way in books.ways(shape).items() if fits(way[1], books.uncommitted)]
+            if not ways:
+                full.add(books)
+            for bundle, amounts in ways:
+                # One that needs nothing is still kept off nodes that are meant to run nothing.
+                if books.room_for(amounts) and (amounts or "CPU" in books.total):
+                    best = best or (books, bundle, amounts)
+                second_best = second_best or (books, bundle, amounts)
+            if best:
+                break
+        # Or every actor would go through all the full nodes again.
+        if 4 * len(full) > len(candidates):
+            candidates[:] = [books for books in candidates if books not in full]
+        return best or second_best
 
     def _place(self, actor: Actor) -> bool:
         """Give a waiting actor a node, or fail it. Say whether it has stopped waiting."""
@@ -320,7 +328,7 @@ class ActorTable:
 
     def _start(self, actor: Actor) -> None:
         life = actor.life
-        self._members.announce()
+        self._members.announce_promptly()
         order = c.StartActor(actor.spec, life.incarnation, life.restarts, life.bundle)
         self._control.send(life.node, order)
 
@@ -337,7 +345,8 @@ class ActorTable:
         books.commit(life.held, -1)
         books.actors.remove(life.id)
         self._placed_at.pop(life.id, None)
-        self._members.room_changed |= bool(life.held)
+        if life.held:
+            self._members.room_freed()
         life.node, life.held, life.started, life.constructed = 0, (), False, False
         life.doomed = False
 

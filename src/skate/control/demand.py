@@ -119,7 +119,7 @@ class Demand:
             # Every node is busy. Queueing on one gets the tasks their fair share there.
             offers = {some_other: 1}
         if offers:
-            self._members.announce()
+            self._members.announce_promptly()
             control.send(node, c.Verdict(shape, offers))
         return has_room
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from skate.control.control import Control
 
 _MOST_CACHED_SHAPES: Final = 1024
+# In a larger cluster, news of nodes that join waits for the tick, or each would cost a broadcast.
+_SMALL_CLUSTER: Final = 64
 
 _log = logging.getLogger("skate")
 
@@ -32,6 +34,8 @@ class Membership:
         self._timeout = node_timeout
         self._unannounced: dict[int, tuple[str, int]] = {}
         self._feasible: dict[Shape, list[Books]] = {}
+        # Of those, the ones not seen to be full since anything was last given back.
+        self._unfilled: dict[Shape, list[Books]] = {}
         self._turn = 0
         self._checked_at = 0.0
         control.handlers |= {
@@ -40,7 +44,7 @@ class Membership:
         }
 
     def join(self, request: c.Join) -> c.Joined | c.Expelled:
-        """Admit a node, or take one back after a lost connection. The answer is to be sent first."""
+        """Admit a node, or take one back after a lost connection. Send the answer first."""
         control, info = self._control, request.node
         if info.number and request.session != control.session:
             return c.Expelled("another cluster has taken its head's address")
@@ -52,6 +56,7 @@ class Membership:
             info.number = len(self.infos) + 1
             self.infos[info.number] = info
             self.books[info.number] = Books(info, control.now)
+            self._add_to_candidates(self.books[info.number])
             self._unannounced[info.number] = (info.ip, info.port)
             control.save(f"node/{info.number}", info)
             _log.info("The node %s at %s has joined", info.id, info.ip)
@@ -73,7 +78,7 @@ class Membership:
 
     def make_usable(self, node: int) -> None:
         self.usable[node] = self.books[node]
-        self.capacity_changed()
+        self.room_changed = True
 
     def disconnect(self, node: int) -> None:
         self.connected.discard(node)
@@ -82,6 +87,10 @@ class Membership:
 
     def capacity_changed(self) -> None:
         self._feasible.clear()
+        self.room_freed()
+
+    def room_freed(self) -> None:
+        self._unfilled.clear()
         self.room_changed = True
 
     def declare_dead(self, node: int, reason: str) -> None:
@@ -107,6 +116,11 @@ class Membership:
             self._control.broadcast(c.Members(self._unannounced))
             self._unannounced = {}
 
+    def announce_promptly(self) -> None:
+        """Call this before nodes are told to send work to each other."""
+        if len(self.connected) <= _SMALL_CLUSTER:
+            self.announce()
+
     def tick(self) -> None:
         now = self._control.now
         self.announce()
@@ -120,12 +134,19 @@ class Membership:
         if shape not in self._feasible:
             if len(self._feasible) >= _MOST_CACHED_SHAPES:
                 self._feasible.clear()
+                self._unfilled.clear()
             large_enough = [b for b in self.books.values() if not b.info.death and b.ways(shape)]
             chosen = large_enough if not shape.selectors else []
             for selector in shape.selectors:
                 chosen = chosen or [b for b in large_enough if selects(selector, b.info)]
             self._feasible[shape] = chosen
         return self._feasible[shape]
+
+    def unfilled(self, shape: Shape) -> list[Books]:
+        """Return the feasible nodes that may have room. The caller may remove any that is full."""
+        if shape not in self._unfilled:
+            self._unfilled[shape] = list(self.feasible(shape))
+        return self._unfilled[shape]
 
     def in_turn(self, nodes: list[Books]) -> Iterator[Books]:
         """Go through the usable ones of some nodes, starting further on each time."""
@@ -138,6 +159,15 @@ class Membership:
 
     def node_ids(self, numbers: set[int]) -> dict[int, str]:
         return {number: self.infos[number].id for number in numbers if number in self.infos}
+
+    def _add_to_candidates(self, books: Books) -> None:
+        for cache in (self._feasible, self._unfilled):
+            for shape, nodes in list(cache.items()):
+                if len(shape.selectors) > 1:
+                    # The new node may satisfy a selector that is preferred.
+                    del cache[shape]
+                elif books.ways(shape) and all(selects(s, books.info) for s in shape.selectors):
+                    nodes.append(books)
 
     def _on_unreachable(self, node: int, message: c.Unreachable) -> None:
         # Two nodes that cannot talk would leave calls between them hanging, so one has to go.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Final
 
 from skate.control.books import Books
 from skate.wire.records import RESOURCE_PARTS, Amounts, GroupSpec
@@ -9,6 +10,9 @@ from skate.wire.shapes import selects
 
 # How much of a resource a node has for the purpose.
 Room = Callable[[Books, str], int]
+
+# Packing is NP-hard. This many steps back settle any small group, and keep a large one cheap.
+_MOST_RETREATS: Final = 256
 
 
 def plan(
@@ -43,22 +47,34 @@ class _Planner:
         self._bundles_on = Counter(placed.values())
 
     def fill(self, missing: list[int]) -> dict[int, int] | None:
-        """Place the bundles one by one, those with the fewest choices and then the largest first."""
+        """Place bundles one by one, those with the fewest choices and then the largest first."""
         bundles = self._spec.bundles
         choices = {index: self._choices(index) for index in missing}
         # Spreading prefers nodes that have few of the group's bundles, and packing many.
         sign = 1 if self._spec.strategy == "SPREAD" else -1
-        result = {}
-        for index in sorted(missing, key=lambda i: (len(choices[i]), [-n for _, n in bundles[i]])):
-            roomy = [books for books in choices[index] if self._fits(index, books)]
-            if not roomy:
-                return None
-            node = min(roomy, key=lambda books: sign * self._bundles_on[books.number]).number
-            result[index] = node
-            self._bundles_on[node] += 1
-            self._large_fractions[node] += _needs_own_gpu(bundles[index])
-            self._taken.update({(node, name): amount for name, amount in bundles[index]})
-        return result
+        order = sorted(missing, key=lambda i: (len(choices[i]), [-n for _, n in bundles[i]]))
+        # For each bundle placed so far, its node last and before that the others to try.
+        trail: list[list[int]] = []
+        retreats = 0
+        while len(trail) < len(order):
+            index = order[len(trail)]
+            nodes = [books.number for books in choices[index] if self._fits(index, books)]
+            nodes = sorted(nodes, key=lambda node: sign * self._bundles_on[node])[::-1]
+            while not nodes:
+                retreats += 1
+                if not trail or retreats > _MOST_RETREATS:
+                    return None
+                nodes, index = trail.pop(), order[len(trail)]
+                self._place(index, nodes.pop(), -1)
+            self._place(index, nodes[-1], +1)
+            trail.append(nodes)
+        return {index: nodes[-1] for index, nodes in zip(order, trail, strict=True)}
+
+    def _place(self, index: int, node: int, sign: int) -> None:
+        amounts = self._spec.bundles[index]
+        self._bundles_on[node] += sign
+        self._large_fractions[node] += sign * _needs_own_gpu(amounts)
+        self._taken.update({(node, name): sign * amount for name, amount in amounts})
 
     def match(self, missing: list[int]) -> dict[int, int] | None:
         """Give each bundle a node of its own, moving earlier ones along where that makes room."""

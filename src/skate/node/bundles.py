@@ -1,4 +1,4 @@
-"""The node's part in placement groups: it takes bundles' resources away from tasks. It does no I/O."""
+"""The node's part in placement groups: it takes bundles' resources from tasks. It does no I/O."""
 
 from collections.abc import Callable
 from typing import Final
@@ -58,7 +58,7 @@ class Bundles:
         self._scheduler.withheld = {name for amounts in wanted for name, _ in amounts}
 
     def _charge_to_node(self, inner: Amounts, outer: Amounts) -> None:
-        """What still runs in a bundle that has gone holds the node's own resources until it ends."""
+        """What still runs in a bundle that is gone holds the node's resources until it ends."""
         ledger = self._scheduler.ledger
         names = {a: b for (a, _), (b, _) in zip(inner, outer, strict=False)}
         for lease in self._scheduler.leases.values():
