@@ -97,7 +97,7 @@ class Serializer:
     def __init__(self, ref_type: type, reduce_ref: Reducer) -> None:
         self._new_pickler = functools.partial(_Pickler, ref_type, reduce_ref)
         self._idle: list[_Pickler] = []
-        # In a child that `multiprocessing` spawned, the script has a name that no worker can import.
+        # In a child that `multiprocessing` spawned, the script has a name that workers lack.
         if (script := sys.modules.get("__mp_main__")) and script.__name__ == "__mp_main__":
             cloudpickle.register_pickle_by_value(script)
 

@@ -46,12 +46,13 @@ class ActorHost:
         # What waits for each group's lines. The worker's own waits for its orders too.
         self.pollers = {"": worker.poller}
         executor.restarts = order.restarts
-        executor.stop_call = self.stop_call
         worker.label = self.spec.class_name
         self._routes: dict[int, Route] = {}
         self._mark_of_line: dict[int, int] = {}
         self._marks = worker.slot.cast("Q")
         self._pid = os.getpid()
+        # Last, since a cancel may arrive on another thread at any moment.
+        executor.stop_call = self.stop_call
 
     def run(self) -> NoReturn:
         self.construct()

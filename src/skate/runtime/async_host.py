@@ -67,6 +67,7 @@ class _LoopGroup:
 
 class AsyncHost(ActorHost):
     def __init__(self, worker: "Worker", order: BecomeActor) -> None:
+        self._groups: dict[str, _LoopGroup] = {}
         super().__init__(worker, order)
         limits = self.spec.concurrency
         if len(limits) > 1:

@@ -327,7 +327,7 @@ class Executor:
             raise KeyboardInterrupt
 
     def _on_unraisable(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops an interrupt that lands in a finalizer, so send it again once that is over."""
+        """Python drops an interrupt that lands in a finalizer, so send it again after that."""
         if lost.exc_type is KeyboardInterrupt and self._interruptible in self.cancelled:
             again = (self._main_thread, system.CANCEL_SIGNAL)
             threading.Timer(_FINALIZER_SECONDS, signal.pthread_kill, again).start()

@@ -1,7 +1,7 @@
 """When the user's code forks, the child leaves the runtime to its parent.
 
 Arrays that the child inherits still point into shared memory, so the parent keeps their blocks
-pinned for it. It learns from the end of a pipe when the child and all of its own children have gone.
+pinned for it. It learns from the end of a pipe when the child and its own children have gone.
 """
 
 import os

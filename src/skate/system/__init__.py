@@ -148,6 +148,7 @@ def spawn_python(
     The new session keeps a terminal's Ctrl-C away from it. `python` is the command for another
     interpreter than this one, which then needs nothing installed of what skate needs.
     """
+    log_path = log_path or (None if _has_stderr() else os.devnull)
     ours, theirs = socket.socketpair()
     channel = 3 if theirs.fileno() != 3 else 4
     added = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path]
@@ -188,6 +189,14 @@ def spawn_python(
             setsigdef=(signal.SIGCHLD,),
         )
         return pid, ours.detach()
+
+
+def _has_stderr() -> bool:
+    """A child that started without one would give that number to a socket, and print into it."""
+    try:
+        return os.get_inheritable(2)
+    except OSError:
+        return False
 
 
 def allow_many_descriptors() -> None:
