@@ -49,6 +49,7 @@ CALLS = Group("calls", CASE_PROGRAMS / "calls.py")
 OBJECTS = Group("objects", CASE_PROGRAMS / "objects.py")
 START = Group("start", CASE_PROGRAMS / "first_result.py", STOPWATCH, whole=True)
 ACTORS = Group("many_actors", CASE_PROGRAMS / "many_actors.py")
+ENV = Group("environment", CASE_PROGRAMS / "environment.py")
 IDLE = Group("idle", CASE_PROGRAMS / "idle.py")
 INSTALL = Group("install", None)
 FIBONACCI = Group("fibonacci", CASE_PROGRAMS / "fibonacci.py", FEW_OPEN_FILES)
@@ -57,6 +58,7 @@ REMOTE = Group("cluster_calls", CASE_PROGRAMS / "cluster_calls.py", clustered=Tr
 TRANSFER = Group("cluster_transfer", CASE_PROGRAMS / "cluster_transfer.py", clustered=True)
 LAUNCH = Group("cluster_start", CASE_PROGRAMS / "cluster_start.py", clustered=True)
 RECOVERY = Group("cluster_recovery", CASE_PROGRAMS / "cluster_recovery.py", clustered=True)
+MAPS = Group("maps", CASE_PROGRAMS / "maps.py")
 PROGRAMS = "programs"
 
 RAY_5 = {"ray": 5}
@@ -65,6 +67,7 @@ RAY_20 = {"ray": 20}
 # A target of None marks a limit: an engine that does far less, shown for scale.
 TASK_PEERS = RAY_20 | {"executor": 2, "mpire": 2, "dask": 2, "pool": None}
 ACTOR_PEERS = RAY_10 | {"xoscar": 2, "monarch": 2, "pipe": None}
+MAP_PEERS = {"ray": 2, "standard": 2}
 LARGE_PUT = {"ray": 2, "copy": 0.9}
 
 CASES = (
@@ -98,6 +101,12 @@ CASES = (
     Case("queued_slowdown", "Time a task, 1,000,000 against 100,000", QUEUED, times, ceiling=1.5),
     Case("queued_memory_100k", "Memory a task, 100,000 queued", QUEUED, size, ceiling=1000),
     Case("queued_memory_1m", "Memory a task, 1,000,000 queued", QUEUED, size, ceiling=1000),
+    Case("cached_environment", "First task in a cached `pip` environment", ENV, duration, RAY_5),
+    Case("joblib_1000", "joblib, 1,000 small calls", MAPS, duration, MAP_PEERS),
+    Case("joblib_20000", "joblib, 20,000 small calls", MAPS, duration, MAP_PEERS),
+    Case("pool_map_1000", "`Pool.map`, 1,000 small items", MAPS, duration, MAP_PEERS),
+    Case("pool_map_100000", "`Pool.map`, 100,000 small items", MAPS, duration, MAP_PEERS),
+    Case("pool_map_singly", "`Pool.map`, 1,000 items, `chunksize=1`", MAPS, duration, MAP_PEERS),
     Case("remote_task_round_trip", "Task round trip to another node", REMOTE, duration, RAY_5),
     Case("remote_task_many", "Many tasks on other nodes", REMOTE, rate, RAY_5),
     Case("remote_actor_round_trip", "Actor round trip to another node", REMOTE, duration, RAY_5),

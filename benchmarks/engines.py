@@ -50,7 +50,7 @@ ENGINES = {
             "ray",
             "Ray",
             "ray",
-            requirements=(RAY_REQUIREMENT, "numpy", "pandas", "pyarrow"),
+            requirements=(RAY_REQUIREMENT, "numpy", "pandas", "pyarrow", "joblib", "virtualenv"),
             plain_install=RAY_REQUIREMENT,
         ),
         _peer("executor", "ProcessPoolExecutor"),
@@ -60,6 +60,11 @@ ENGINES = {
         _peer("monarch", "Monarch", "monarch", "torchmonarch"),
         _peer("pool", "multiprocessing.Pool"),
         _peer("pipe", "bare pipe"),
+        Engine(
+            "standard",
+            "loky or multiprocessing",
+            own_program=(str(CASE_PROGRAMS / "standard_maps.py"),),
+        ),
         Engine("copy", "memory copy", own_program=(str(CASE_PROGRAMS / "memory_copy.py"),)),
     )
 }
