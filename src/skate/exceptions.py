@@ -107,6 +107,8 @@ def _joined_with(cause_class: type[BaseException]) -> Any:
     members = {
         "__module__": __name__,
         "__getattr__": forward,
+        # A future takes an error that is false, such as an empty collection of errors, for none.
+        "__bool__": lambda self: True,
         "__str__": lambda self: str(self._plain),
         "__reduce__": lambda self: (RayTaskError.as_instanceof_cause, (self._plain,)),
     }

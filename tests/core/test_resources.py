@@ -4,6 +4,10 @@ import os
 
 import pytest
 from samples import Counter, call, echo, gated
+from support import MIB, available, get, kill, stays_pending, wait_until
+
+import skate as ray
+from skate.exceptions import ActorUnschedulableError, TaskUnschedulableError
 from skate.util.scheduling_strategies import (
     DoesNotExist,
     Exists,
@@ -12,10 +16,6 @@ from skate.util.scheduling_strategies import (
     NodeLabelSchedulingStrategy,
     NotIn,
 )
-from support import MIB, available, get, kill, stays_pending, wait_until
-
-import skate as ray
-from skate.exceptions import ActorUnschedulableError, TaskUnschedulableError
 
 TOTALS = {"CPU": 2, "GPU": 2, "disk": 1, "accelerator_type:T4": 1, "memory": 1000 * MIB}
 

@@ -139,7 +139,13 @@ def test_tasks_that_all_wait_get_further_workers_ever_more_slowly():
 def test_fractions_share_a_device_and_never_straddle_two():
     ledger = Ledger(dict(shape(GPU=2).resources))
     amounts = [0.5, 0.25, 0.6, 0.5, 0.25]
-    assert [ledger.acquire(shape(GPU=n).resources) for n in amounts] == [(0,), (0,), (1,), None, (0,)]
+    assert [ledger.acquire(shape(GPU=n).resources) for n in amounts] == [
+        (0,),
+        (0,),
+        (1,),
+        None,
+        (0,),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -162,5 +168,6 @@ def test_nothing_is_overdrawn_and_nothing_that_fits_waits(seed):
         assert held["CPU"] <= 4 * RESOURCE_PARTS and held["GPU"] <= 2 * RESOURCE_PARTS
         for claim in claims:
             assert (
-                len(claim.leases) >= claim.wanted or scheduler.ledger.acquire(*claim.options) is None
+                len(claim.leases) >= claim.wanted
+                or scheduler.ledger.acquire(*claim.options) is None
             )

@@ -15,6 +15,7 @@ from skate.api.signatures import Signature
 from skate.exceptions import ActorAlreadyExistsError
 from skate.runtime import current
 from skate.runtime.actor_host import BUILT_IN_METHODS
+from skate.runtime.arguments import pack_arguments
 from skate.runtime.core import Core
 from skate.runtime.journal import shown_arguments
 from skate.runtime.object_ref import new_ref
@@ -92,7 +93,7 @@ class ActorClass(Generic[T]):
         if name and reuse and (existing := _find(core, name, namespace)):
             return existing
         interface, code = self._interface, self._published.ref(core)
-        payload, kept, dependencies = core.caller.pack_arguments(class_name, args, kwargs)
+        payload, kept, dependencies = pack_arguments(core, class_name, args, kwargs)
         token = new_ref(core, core.next_id(), 0, NOTHING)
         core.refs.share([token, *dependencies])
         # An actor holds a CPU only if it names some resource other than memory.

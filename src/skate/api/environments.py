@@ -94,7 +94,7 @@ def check(spec: Mapping[str, Any] | None) -> None:
 
 
 def resolve(spec: Mapping[str, Any] | None, parent: Env, pack: Packer | None = None) -> Env:
-    """Lay a checked runtime environment over its parent's. Local files need a way to `pack` them."""
+    """Lay a checked runtime environment over its parent's. Local files need a `pack`."""
     if not spec:
         return parent
     excludes = _strings("excludes", spec.get("excludes") or ())

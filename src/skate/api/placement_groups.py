@@ -88,7 +88,7 @@ def placement_group(
     lifetime: str | None = None,
     bundle_label_selector: list[dict[str, str]] | None = None,
 ) -> PlacementGroup:
-    """Ask for bundles of resources, and return at once. `ready` and `wait` say when they are held."""
+    """Ask for bundles of resources, and return at once. `ready` says when they are held."""
     _check(bundles, strategy, lifetime, bundle_label_selector)
     core = session.core()
     id = PlacementGroupID.of(core.next_id(), core.session)

@@ -82,7 +82,7 @@ class RayContext(Mapping[str, Any]):
         return len(self.address_info)
 
     def __repr__(self) -> str:
-        return f"RayContext(address={self._core.address or 'local'!r}, skate_version={version.__version__!r})"
+        return f"RayContext({self._core.address or 'local'}, skate {version.__version__})"
 
 
 def init(

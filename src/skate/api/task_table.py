@@ -10,8 +10,8 @@ import msgspec
 from skate.api import options as opts
 from skate.api import session
 from skate.exceptions import RaySystemError
+from skate.runtime.arguments import place_arguments
 from skate.runtime.core import Core
-from skate.runtime.executor import place_arguments
 from skate.runtime.journal import Described, summarize
 from skate.runtime.object_ref import ObjectRef, new_ref, resolve
 from skate.wire import control_messages as c

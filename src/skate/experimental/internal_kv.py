@@ -31,7 +31,9 @@ def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[by
     return session.core().link.ask(Keys, KvList, _space(namespace), _bytes(prefix), True).keys
 
 
-def _internal_kv_del(key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None) -> int:
+def _internal_kv_del(
+    key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None
+) -> int:
     """Return how many keys were deleted."""
     fields = (_space(namespace), _bytes(key), bool(del_by_prefix))
     return len(session.core().link.ask(Keys, KvDelete, *fields).keys)

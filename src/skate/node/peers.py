@@ -72,7 +72,7 @@ class Peers:
                 self._dial(number, link)
 
     def sync(self, numbers: Iterable[int], done: Callable[[], None]) -> None:
-        """Call back once these nodes have handled all that was sent to them so far, or have died."""
+        """Call back once these nodes have handled all that was sent so far, or have died."""
         token, waiting = (
             next(self._sync_tokens),
             set(numbers) - self.dead - {self._node.info.number},

@@ -1,4 +1,4 @@
-"""The node's part in tasks: it leases workers to lines, and does not see the tasks that they take."""
+"""The node's part in tasks: it leases workers to lines, and does not see the tasks they take."""
 
 import os
 import socket

@@ -31,7 +31,7 @@ class Watchdog:
         # When each running task was first seen, by worker and ticket.
         self._running: dict[tuple[Worker, int], float] = {}
         self._victim: Worker | None = None
-        # After a kill no task starts until one of these ends, or the victim would meet the same fate.
+        # After a kill no task starts until one of these ends, or the victim would die again.
         self._survivors: set[tuple[Worker, int]] = set()
         self._stuck_since: dict[int, float] = {}
         node.handlers[Deadline] = self._on_deadline
@@ -100,7 +100,7 @@ class Watchdog:
         node.pool.kill(victim)
 
     def _report_deadlocks(self, now: float) -> None:
-        """Tell of tasks that need what only waiting tasks hold, since those lend nothing but CPU."""
+        """Tell of tasks that need what only waiting tasks hold, since those lend only CPU."""
         node, stuck = self._node, {}
         for claim in node.scheduler.starving:
             needs = {n for amounts in claim.options for n, _ in amounts if not is_kind(n, "CPU")}
@@ -111,8 +111,8 @@ class Watchdog:
                 if now - stuck[claim.id] > _STUCK_SECONDS and claim.id in node.tasks.lines:
                     pids = ", ".join(str(node.pool.workers[lease.worker].pid) for lease in holders)
                     text = (
-                        f"A task that needs {as_floats(claim.shape.resources)} cannot start: that is "
-                        f"held by tasks (pid {pids}) which are waiting for results themselves."
+                        f"A task that needs {as_floats(claim.shape.resources)} cannot start. "
+                        f"That is held by tasks (pid {pids}) that are waiting for results."
                     )
                     node.jobs.notify(node.tasks.lines[claim.id].owner.job, text)
         self._stuck_since = stuck

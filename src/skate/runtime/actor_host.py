@@ -3,6 +3,7 @@
 Each concurrency group has lines of its own, and whichever thread reads a call also runs it.
 """
 
+import contextlib
 import os
 import threading
 import time
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Final, NoReturn
 from skate import system
 from skate.exceptions import AsyncioActorExit
 from skate.runtime import current
-from skate.runtime.executor import Route, place_arguments
+from skate.runtime.arguments import place_arguments
+from skate.runtime.routes import Route
 from skate.runtime.task_errors import format_traceback
 from skate.wire.connection import adopt_socket
 from skate.wire.messages import Attach, BecomeActor, Cancel, Constructed, Deliver, Leaving, Retire
@@ -64,14 +66,15 @@ class ActorHost:
         current.call.set(self.executor.latest)
         try:
             self.instance = self._build()
-            if any("__repr__" in vars(base) for base in type(self.instance).__mro__[:-1]):
-                self.worker.label = repr(self.instance)
         except BaseException as error:
             if isinstance(error, SystemExit) and not self.executor.exiting:
                 raise
             reason = f"raised an error in its constructor:\n{format_traceback(error)}"
             core.link.post(Leaving(reason, init_failed=True))
             self.worker.exit(1)
+        if any("__repr__" in vars(base) for base in type(self.instance).__mro__[:-1]):
+            with contextlib.suppress(Exception):  # It may need what a later call sets.
+                self.worker.label = repr(self.instance)
         core.link.post(Constructed())
         self._follow_orders()
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import os
 import threading
 import time
 from collections import deque
@@ -10,7 +11,8 @@ from inspect import isasyncgen, iscoroutine
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from skate.runtime.actor_host import DRAIN_SECONDS, ActorHost, new_buffer
-from skate.runtime.executor import Outcome, Outflow, Route
+from skate.runtime.executor import Outcome
+from skate.runtime.routes import Outflow, Route
 from skate.wire.messages import BecomeActor, Cancel
 from skate.wire.packets import STREAMING, Spec
 from skate.wire.polling import Poller
@@ -26,6 +28,7 @@ class _LoopGroup:
         self.running: dict[int, asyncio.Task[None]] = {}
         self._host = host
         self._limit = limit
+        self._pid = os.getpid()
         self._queued: deque[tuple[Route, Spec]] = deque()
         self._context = contextvars.copy_context()
 
@@ -57,7 +60,10 @@ class _LoopGroup:
     async def _call(self, route: Route, spec: Spec) -> None:
         host = self._host
         try:
-            host.executor.answer(route, await host.outcome(route, spec))
+            outcome = await host.outcome(route, spec)
+            if os.getpid() != self._pid:
+                host.worker.exit(0)
+            host.executor.answer(route, outcome)
         finally:
             del self.running[spec.ticket]
             if self._queued and not host.executor.exiting:

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Final
 from msgspec.structs import replace
 
 from skate.exceptions import (
-    ObjectStoreFullError,
     PendingCallsLimitExceeded,
-    RaySystemError,
     TaskCancelledError,
 )
 from skate.runtime import current
+from skate.runtime.arguments import pack_arguments
 from skate.runtime.calls import Call, Callee
 from skate.runtime.interrupts import guard_signals
 from skate.runtime.journal import shown_arguments
-from skate.runtime.lines import ActorLine, Line, News, TaskLine
-from skate.runtime.object_ref import ObjectRef, has_failed, new_ref, resolve
-from skate.runtime.references import Ref, stale_error
+from skate.runtime.lines import ActorLine, Line, News
+from skate.runtime.object_ref import has_failed, new_ref, resolve
+from skate.runtime.references import Ref
 from skate.runtime.streams import ObjectRefGenerator, Stream
+from skate.runtime.task_lines import TaskLine
 from skate.runtime.values import Unseen
 from skate.wire.ids import TaskID
 from skate.wire.messages import (
@@ -96,26 +96,6 @@ class Caller:
         for line in idle[:-_MOST_IDLE_TASK_LINES]:
             line.close()
 
-    def pack_arguments(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Payload, Sequence[Ref], Sequence[Ref]]:
-        """Return the payload, the references inside it, and the references that are arguments.
-
-        The payload is the tuple of arguments or, if that is not all, a list of the arguments, the
-        keyword arguments, and the places where the values of references go.
-        """
-        value: object = args
-        dependencies: Sequence[Ref] = ()
-        if kwargs or ObjectRef in map(type, args):
-            value, dependencies = self._take_out_refs(list(args), kwargs)
-        try:
-            parts = self.core.values.serialize(value)
-        except Exception as error:
-            raise self._unpicklable(name, args, kwargs, error) from error
-        if type(parts) is bytes:
-            return parts, (), dependencies
-        return (*self.core.values.pack_parts(parts), dependencies)  # type: ignore[arg-type]
-
     def count_child(self) -> tuple[int, int]:
         """Return the id of the running task, and how many calls it has made before this one."""
         parent = current.call.get() or self._root
@@ -123,7 +103,7 @@ class Caller:
         return parent.task or parent.ticket, parent.submitted - 1
 
     def submit(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        payload, kept, dependencies = self.pack_arguments(callee.name, args, kwargs)
+        payload, kept, dependencies = pack_arguments(self.core, callee.name, args, kwargs)
         shown = shown_arguments(payload, args, kwargs)
         core, line = self.core, callee.line
         parent = current.call.get() or self._root
@@ -295,35 +275,6 @@ class Caller:
             line.backlog.clear()
         for call in calls:
             self.fail(call, error)
-
-    def _take_out_refs(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[object, list[Ref]]:
-        places: list[int | str] = []
-        refs = []
-        kwargs = kwargs.copy()
-        holders: tuple[tuple[Any, Any], ...] = ((args, enumerate(args)), (kwargs, kwargs.items()))
-        for holder, items in holders:
-            for place, value in items:
-                if type(value) is ObjectRef:
-                    if value._core is not self.core:
-                        raise stale_error(value)
-                    holder[place] = None
-                    places.append(place)
-                    refs.append(value)
-        return [args, kwargs, places], refs
-
-    def _unpicklable(
-        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception
-    ) -> Exception:
-        if isinstance(error, RaySystemError | ObjectStoreFullError):
-            return error
-        culprit = "the arguments"
-        for place, value in (*enumerate(args, 1), *kwargs.items()):
-            try:
-                self.core.values.serialize(value)
-            except Exception:
-                culprit = f"argument {place!r} (a {type(value).__qualname__})"
-                break
-        return TypeError(f"Cannot pickle {culprit} of {name}: {error}")
 
     def _unusual_returns(self, call: Call) -> Any:
         core, count = self.core, call.callee.num_returns

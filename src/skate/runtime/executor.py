@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +13,10 @@ from typing import Any
 from skate import system
 from skate.exceptions import AsyncioActorExit, TaskCancelledError
 from skate.runtime import current, interrupts
+from skate.runtime.arguments import place_arguments
 from skate.runtime.core import Core
-from skate.runtime.object_ref import new_ref, resolve
 from skate.runtime.references import Ref
+from skate.runtime.routes import Outflow, Route
 from skate.runtime.streams import EVERYTHING, DynamicObjectRefGenerator
 from skate.runtime.task_errors import pack_task_error
 from skate.runtime.values import BlocksLost
@@ -29,7 +29,6 @@ from skate.wire.packets import (
     RAISED,
     RAISED_RETRIABLE,
     STREAMING,
-    YIELDED,
     CallOptions,
     Packed,
     Payload,
@@ -39,11 +38,9 @@ from skate.wire.packets import (
     encode,
     failure,
 )
-from skate.wire.polling import Poller
 from skate.wire.records import ActorSpec, Shape
 
 _SEND_NOW = system.SEND_NOW
-_NO_KEYWORDS: dict[str, Any] = {}
 _FINALIZER_SECONDS = 0.05
 
 # A reply, and the references that must live until the caller holds them.
@@ -52,57 +49,6 @@ Outcome = tuple[Reply, Sequence[Ref]]
 
 class _NotStarted(Exception):
     """Its argument is the task's arguments that are lost."""
-
-
-class Route:
-    """A worker's end of a line."""
-
-    __slots__ = ("line", "mark", "poller", "sock")
-
-    def __init__(self, sock: socket.socket, line: int, poller: Poller, mark: int = 0) -> None:
-        self.poller = poller
-        self.sock = sock
-        self.line = line
-        self.mark = mark
-
-    def __del__(self) -> None:
-        # Not sooner: another thread may be about to reply, and must not hit a reused descriptor.
-        self.sock.close()
-
-
-class Outflow:
-    """The items of one running generator."""
-
-    def __init__(self, executor: "Executor", route: Route, spec: Spec, limit: int) -> None:
-        self.route = route
-        # Once an item has gone through the node, all that follows does, to stay in order.
-        self.relayed = False
-        self._executor = executor
-        self._spec = spec
-        self._limit = limit
-        self._yielded = 0
-        self._consumed = 0
-        self._room: Ref | None = None
-
-    def send(self, item: object) -> Ref | None:
-        """Send an item. If the caller is too far behind, return what to wait for."""
-        core = self._executor.core
-        payload, kept = core.values.pack(item)
-        reply = Reply(
-            self._spec.ticket, (self._executor.sign(self._spec, payload),), YIELDED, self._yielded
-        )
-        self.relayed = self._executor.send(self.route, reply, kept, self.relayed)
-        with core.lock:
-            self._yielded += 1
-            if 0 < self._limit <= self._yielded - self._consumed:
-                self._room = new_ref(core, 0, 0)
-            return self._room
-
-    def on_consumed(self, count: int) -> None:
-        self._consumed = max(self._consumed, count)
-        if self._room and self._yielded - self._consumed < self._limit:
-            room, self._room = self._room, None
-            resolve(room, b"")
 
 
 class Executor:
@@ -347,13 +293,3 @@ class Executor:
         # Its finalizers are the user's code, which must not run under the lock.
         forgotten = [self.functions.pop(key, None)]
         self.core.callbacks.send(forgotten.clear)
-
-
-def place_arguments(packed: Any, values: list[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """Undo `Caller.pack_arguments`, given the values of the reference arguments."""
-    if type(packed) is tuple:
-        return packed, _NO_KEYWORDS
-    args, kwargs, places = packed
-    for place, value in zip(places, values, strict=True):
-        (args if type(place) is int else kwargs)[place] = value
-    return args, kwargs

@@ -20,7 +20,7 @@ _PRELOADABLE = re.compile(
 
 
 def own_search_path() -> list[str]:
-    """Return where this program finds modules, other than in its Python and the packages of that."""
+    """Return where this program finds modules, other than in its Python's own folders."""
     installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
     return [path for path in map(os.path.abspath, sys.path) if not path.startswith(installed)]
 

@@ -61,7 +61,7 @@ def shown_arguments(payload: Payload, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def summarize(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-    """Pickle arguments as `Caller.pack_arguments` does, with descriptions for the large ones."""
+    """Pickle arguments as `pack_arguments` does, with descriptions for the large ones."""
     items = [*enumerate(args), *kwargs.items()]
     places = [place for place, value in items if type(value) is ObjectRef]
     shown = [_shown(value) for value in args[:_MOST_SHOWN]]

@@ -2,7 +2,7 @@
 
 The owner keeps a `Recipe` for as long as the result, or any result made from it, is referenced.
 A recipe holds the recipes of its inputs, not their values, so those are still freed. Nothing is
-rebuilt until somebody fails to read it. Then the reader gets a new reference, and its own is mended.
+rebuilt until somebody fails to read it. The reader then gets a new reference, and mends its own.
 """
 
 import functools

@@ -59,7 +59,7 @@ class Link:
         timeout: float | None = None,
         keep: object = None,
     ) -> _A:
-        """Send a request, and block for its answer. `keep` lives until that comes, come what may."""
+        """Send a request, and block for its answer. `keep` lives until that comes, in any case."""
         core = self._core
         waiter, answers = Waiter(core.pump, 1), []
 

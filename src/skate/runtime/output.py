@@ -14,6 +14,9 @@ class _LabelledPipe(io.FileIO):
         self._label = label
         self._announced = ""
 
+    def close(self) -> None:
+        """Stay open for the worker's later tasks."""
+
     def write(self, data: Any) -> int:
         label = self._label()
         if label != self._announced:

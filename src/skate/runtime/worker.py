@@ -17,8 +17,9 @@ from skate.alias.children import pass_to_children
 from skate.runtime import current, fork_safety  # noqa: F401 - it registers a hook
 from skate.runtime.actor_host import host_actor
 from skate.runtime.core import Core
-from skate.runtime.executor import Executor, Route
+from skate.runtime.executor import Executor
 from skate.runtime.output import label_output
+from skate.runtime.routes import Route
 from skate.runtime.task_errors import format_traceback
 from skate.wire.board import map_slot
 from skate.wire.connection import Connection, adopt_socket
@@ -100,7 +101,7 @@ class Worker:
         if os.getpid() == self._pid:
             if patient:
                 self._finish_own_calls()
-            atexit._run_exitfuncs()
+            _run_exit_handlers()
             self.executor.functions.clear()
             gc.collect()
         for stream in (sys.stdout, sys.stderr):
@@ -219,6 +220,14 @@ class Worker:
             # A task that lent its CPU may have taken it back from another, so ask the node again.
             if core.has_lent or (deadline is not None and time.monotonic() >= deadline):
                 return False
+
+
+def _run_exit_handlers() -> None:
+    # Children end with their worker, so `multiprocessing` is to stop its own, not wait for them.
+    if process := sys.modules.get("multiprocessing.process"):
+        for child in process.active_children():
+            child._config["daemon"] = True
+    atexit._run_exitfuncs()
 
 
 def run_worker(fds: list[int], order: Fork) -> NoReturn:

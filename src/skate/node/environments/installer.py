@@ -1,7 +1,7 @@
 """Installs an environment's requirements with uv, into a cache that all of a user's nodes share.
 
-Packages go in a folder that is put in front of the node's own. The resolver prefers the versions that
-the node has, and those are not installed again. A folder's lock is shared while it is in use and
+Packages go in a folder in front of the node's own. The resolver prefers the versions that the
+node has, and those are not installed again. A folder's lock is shared while it is in use and
 exclusive while it is built or evicted, and the folder appears whole or not at all.
 """
 
@@ -152,7 +152,7 @@ def _installed() -> list[str]:
 
 
 def _fingerprint(env: Env) -> str:
-    """Hash all that decides what gets installed, the node's own packages and local files included."""
+    """Hash all that decides what gets installed, with the node's packages and local files."""
     words = [word for line in (*env.requirements, *env.install_options) for word in line.split()]
     paths = [word.removeprefix("file://") for word in words if word.startswith(("/", "file://"))]
     paths += [path for path in sys.path if os.path.basename(path) == "site-packages"]
