@@ -8,6 +8,7 @@ import dataclasses
 import gc
 import io
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -18,7 +19,7 @@ import time
 import urllib.error
 
 import pytest
-from support import MIB, PATIENCE, available, get, wait_for_exit, wait_until
+from support import MIB, PATIENCE, available, get, is_running, wait_for_exit, wait_until
 
 import skate as ray
 from skate.exceptions import RayActorError, RayError, RayTaskError, TaskCancelledError
@@ -158,6 +159,11 @@ def test_error_of_an_odd_class_arrives_as_itself_also_through_a_task(cls, make):
             assert "in throw" in str(error)
         else:
             pytest.fail("nothing was raised")
+
+
+def test_future_raises_an_error_that_is_false():
+    with pytest.raises(Empty):
+        call.remote(throw, Empty).future().result(PATIENCE)
 
 
 def test_error_with_its_own_pickling_keeps_its_fields_and_notes():
@@ -331,6 +337,21 @@ def test_endless_thread_and_own_handle_do_not_keep_an_actor(kind, without_collec
     wait_for_exit(pid)
 
 
+def test_actor_that_ends_does_not_wait_for_its_child_process():
+    def start_child():
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        child.start()
+        return child.pid
+
+    pid = get(Plain.remote().call.remote(start_child))
+    wait_until(lambda: not is_running(pid), "the child ends", timeout=PATIENCE / 2)
+
+
+def test_actor_may_have_a_repr_that_fails():
+    actor = ray.remote(type("Shy", (), {"__repr__": lambda self: self.name})).remote()
+    assert get(actor.__ray_ready__.remote())
+
+
 def test_actor_can_kill_itself():
     def kill_self():
         ray.kill(ray.get_runtime_context().current_actor)
@@ -426,6 +447,14 @@ def test_subprocess_of_a_task_can_be_signalled(number):
     assert get(call.remote(interrupt_child)) == -number
 
 
+@every_actor
+def test_forked_child_that_returns_from_a_call_does_not_answer_it(kind):
+    def fork():
+        return os.waitpid(pid, 0)[1] if (pid := os.fork()) else "the child's answer"
+
+    assert get(new_actor(kind).call.remote(fork)) == 0
+
+
 def test_task_has_no_children_but_its_own():
     with pytest.raises(ChildProcessError):
         get(Plain.remote().call.remote(os.wait))
@@ -445,5 +474,5 @@ def test_task_has_no_children_but_its_own():
 def test_actor_goes_on_after_changing_the_state_of_its_process(meddle):
     actor = Plain.remote()
     get(actor.call.remote(lambda: meddle() and None))
-    nested = actor.call.remote(lambda: get(Plain.remote().call.remote(bytes, MIB)))
+    nested = actor.call.remote(lambda: print() or get(Plain.remote().call.remote(bytes, MIB)))
     assert get(nested) == bytes(MIB)
