@@ -24,6 +24,8 @@ from skate.util.multiprocessing.callbacks import CallbackThread
 _BATCH_SECONDS = 0.02
 # The first calls may be unlike the rest, so batches grow in steps.
 _BATCH_GROWTH = 8
+# Workers wait while the caller gathers a batch, and larger ones save nothing more.
+_LARGEST_BATCH = 1024
 
 
 @skate.remote
@@ -155,7 +157,7 @@ class _Dispatcher(RayBackend):
             batch.error = error
         else:
             fitting = int(len(batch.results) * _BATCH_SECONDS / max(seconds, 1e-9))
-            self._batch_size = max(min(fitting, self._batch_size * _BATCH_GROWTH), 1)
+            self._batch_size = min(fitting, self._batch_size * _BATCH_GROWTH, _LARGEST_BATCH) or 1
             self._launch()
         self._report(batch)
 
