@@ -18,7 +18,7 @@ def check_resolved(world):
     require(numbers == members.books.keys() == members.usable.keys(), "all agree on who lives")
     for actor in control.actors.living.values():
         fine = actor.life.constructed or (
-            not actor.life.node and _is_stuck(world, actor.spec.shape)
+            not actor.life.started and _is_stuck(world, actor.spec.shape)
         )
         require(fine, "an actor that has room starts", actor.life)
     for group in control.groups.living.values():
@@ -65,19 +65,23 @@ def _check_process(world, process):
             require(_is_stuck(world, target), "a task that has room runs", process, line.id, target)
         elif line.calls:
             actor = control.actors.living.get(target)
-            require(actor and not actor.life.node, "every actor call resolves", process, line.id)
+            require(actor and not actor.life.started, "every actor call resolves", process, line.id)
 
 
 def _check_books(books, node, control):
+    hosted = {id: actor.incarnation for id, actor in node.hosting.actors.items()}
+    placed = {id: control.actors.living[id].life.incarnation for id in books.actors}
+    require(hosted == placed, "a node has the actors that control gave it", hosted, placed)
     ledger, rule = node.scheduler.ledger, "the books equal the node's ledger"
     free = Counter(ledger.free)
     for lease in node.scheduler.task_leases.values():
         free.update(dict(lease.amounts))
+    # An actor may have a place in the books, and wait for fractions of GPUs to come together.
+    for id, actor in node.hosting.actors.items():
+        if not actor.worker:
+            free.subtract(dict(control.actors.living[id].life.held))
     require(books.total == ledger.total, rule, node.info.id, books.total, ledger.total)
     require(books.uncommitted == free and not books.use, rule, node.info.id, books.use, free)
-    hosted = {id: actor.incarnation for id, actor in node.hosting.actors.items()}
-    placed = {id: control.actors.living[id].life.incarnation for id in books.actors}
-    require(hosted == placed, "a node has the actors that control gave it", hosted, placed)
 
 
 def check_nothing_left(world):

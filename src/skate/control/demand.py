@@ -106,9 +106,11 @@ class Demand:
             some_other = some_other or books.number
             for amounts in books.ways(shape).values():
                 share = -(-want.count // len(candidates)) if shape.spread else left
-                if count := books.room_for(amounts, share) or int(shape.spread):
+                room = books.room_for(amounts, share)
+                if count := room or int(shape.spread):
                     offers[books.number] = offers.get(books.number, 0) + count
-                    if left > 0:
+                    # Naming a full node must not hide what room it has from smaller tasks.
+                    if left > 0 and room:
                         books.offered.update({name: n * count for name, n in amounts})
                         books.offered_at, self._offered[books.number] = control.now, books
                     left -= count

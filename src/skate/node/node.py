@@ -283,6 +283,9 @@ class Node:
         self.control.connect(transmit)
         actors = {id: hosted.incarnation for id, hosted in self.hosting.actors.items()}
         bundles = {group: list(indices) for group, indices in self.bundles.reserved.items()}
+        # Control gives up the reservations that were under way, and could not undo a late one.
+        self.bundles.waiting.clear()
+        self.scheduler.stale = True
         transmit(c.Inventory(actors, bundles, list(self.jobs.known)))
         for actor in self.actors.watched:
             transmit(c.WatchActor(actor))
