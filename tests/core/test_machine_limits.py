@@ -237,3 +237,17 @@ def test_work_that_cannot_proceed_is_told_once_with_who_holds_what(start_runtime
     assert sum("licence" in line and "waiting for results" in line for line in printed) == 1
     del holders, others
     assert get(waiting[0]) == 1
+
+
+def test_idle_worker_that_hoards_memory_goes_before_any_task(scarce_memory):
+    def hoard():
+        sys.hoard = b"x" * (500 * MIB)
+        return os.getpid()
+
+    def need():
+        held = b"x" * (400 * MIB)
+        wait_until(lambda: not os.path.exists(f"/proc/{hoarder}"), "the idle worker is ended")
+        return len(held)
+
+    hoarder = get(ray.remote(hoard).remote())
+    assert get(ray.remote(need).options(num_cpus=2, max_retries=0).remote()) == 400 * MIB

@@ -188,7 +188,7 @@ def test_concurrent_runtimes_build_once_and_later_ones_not_at_all(index, tmp_pat
     with concurrent.futures.ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda _: run(), range(3))) == [0, 0, 0]
     run()
-    assert log.read_text().split() == ["compile", "install"]
+    assert log.read_text().split() == ["install"] * 2, "one build: a dry run, and the real one"
 
 
 def test_only_unused_environments_are_evicted(start_runtime, index, tmp_path):
@@ -263,3 +263,46 @@ def test_setup_hook_runs_once_in_each_worker_and_its_failure_is_reported(start_r
 def test_mistake_is_named_where_it_is_made(runtime_env, error, culprit):
     with pytest.raises(error, match=culprit):
         call.options(runtime_env=runtime_env)
+
+
+def test_worker_that_dies_in_its_hook_fails_the_task(start_runtime):
+    start_runtime()
+    with pytest.raises(RuntimeEnvSetupError, match="exited with code 9"):
+        within({"worker_process_setup_hook": lambda: os._exit(9)}, int)
+
+
+def test_constraints_hashes_and_what_the_node_has_are_respected(start_runtime, index, tmp_path):
+    files = {"r.txt": "# see C:\\\nwidget\nnumpy\n--constraint=c.txt\n", "c.txt": "gadget<2"}
+    start_runtime()
+    env = {"pip": index(str(write(tmp_path, files) / "r.txt"))}
+    assert within(env, attribute, "gadget", "VERSION") == "1.0"
+    assert within(env, attribute, "numpy", "__file__") == attribute("numpy", "__file__")
+    with pytest.raises(RuntimeEnvSetupError, match=r"(?i)hash mismatch"):
+        within({"pip": index([f"gadget==1.0 --hash=sha256:{'0' * 64}"])}, int)
+
+
+def test_local_project_is_built_again_after_a_change(start_runtime, index, tmp_path):
+    backend = """import zipfile
+def build_wheel(folder, *_, **__):
+    with zipfile.ZipFile(f"{folder}/own-1-py3-none-any.whl", "w") as wheel:
+        wheel.write("src/own.py", "own.py")
+        wheel.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1")
+        wheel.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr("own-1.dist-info/RECORD", "")
+    return "own-1-py3-none-any.whl"
+"""
+    build = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    project = write(tmp_path / "project", {"backend.py": backend, "pyproject.toml": build})
+    for value in (1, 2):
+        write(project, {"src/own.py": f"X = {value}"})
+        ray.shutdown()
+        start_runtime()
+        assert within({"pip": index([f"-e {project}"])}, attribute, "own", "X") == value
+
+
+def test_variables_expand_and_pythonpath_is_relative_to_the_working_dir(start_runtime, tmp_path):
+    write(tmp_path, {"src/inner.py": "X = 5", ".gitignore": "build\\\n!\n[z-a]\n"})
+    env_vars = {"PYTHONPATH": "src", "MORE": "/x:$PATH${NOT_SET}"}
+    start_runtime(runtime_env={"working_dir": str(tmp_path), "env_vars": env_vars})
+    assert get(call.remote(attribute, "inner", "X")) == 5
+    assert get(call.remote(os.getenv, "MORE")) == "/x:" + os.environ["PATH"]

@@ -83,3 +83,9 @@ def test_the_search_gives_up_on_a_large_group_that_cannot_fit():
 
 def test_a_group_may_have_thousands_of_bundles():
     assert len(plan("SPREAD", [amounts(CPU=1)] * 3000, nodes_with(*[{"CPU": 1000}] * 3))) == 3000
+
+
+def test_fractions_of_gpus_are_planned_device_by_device():
+    nodes = nodes_with({"GPU": 2}, {"GPU": 2})
+    assert sorted(Counter(plan("PACK", [amounts(GPU=0.4)] * 5, nodes).values()).values()) == [1, 4]
+    assert plan("STRICT_PACK", [amounts(GPU=0.4)] * 5, nodes) is None

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle
 from msgspec.structs import replace
 
+from skate import requirements
 from skate.wire.records import Env
 
 # Going on without these would run the user's code in another environment than the one asked for.
@@ -24,8 +25,6 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "py_executable": str,
     "config": Mapping,
 }
-# Options that Ray passes to its installers by default, and that mean nothing or harm here.
-_NEEDLESS_OPTIONS = ("--disable-pip-version-check", "--no-cache-dir", "--no-cache")
 
 # Given a local path, whether to keep its top folder, and what to leave out; returns its URI.
 Packer = Callable[[str, bool, list[str]], str]
@@ -86,6 +85,8 @@ def check(spec: Mapping[str, Any] | None) -> None:
             raise TypeError(f"env_vars must map strings to strings, not {name!r} to {value!r}")
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(f"env_vars cannot set {name!r} to {value!r}")
+    if "\0" in (spec.get("py_executable") or ""):
+        raise ValueError("py_executable in runtime_env has a NUL character")
     hook = spec.get("worker_process_setup_hook")
     if hook is not None and not isinstance(hook, str) and not callable(hook):
         raise TypeError(f"worker_process_setup_hook must be a function or its name, not {hook!r}")
@@ -171,38 +172,15 @@ def _requirements(installer: str, spec: Any) -> dict[str, tuple[str, ...]]:
             )
         options = _strings(f"{prefix}_install_options", spec.get(f"{prefix}_install_options", ()))
         spec = spec["packages"]
-    lines = _read_requirements(spec) if isinstance(spec, str | os.PathLike) else spec
+    # In a list, the names of files are left for the node, where they mean the working folder's.
+    lines, constraints = (
+        (spec, [])
+        if not isinstance(spec, str | os.PathLike)
+        else requirements.read(os.fspath(spec))
+    )
+    words = [word for option in options for word in shlex.split(option)]
     return {
-        "requirements": tuple(filter(None, map(str.strip, _strings(installer, lines)))),
-        "install_options": tuple(
-            word
-            for option in options
-            for word in shlex.split(option)
-            if word not in _NEEDLESS_OPTIONS
-        ),
+        "requirements": tuple(_strings(installer, lines)),
+        "constraints": tuple(constraints),
+        "install_options": tuple(words),
     }
-
-
-def _read_requirements(
-    path: "str | os.PathLike[str]", including: tuple[str, ...] = ()
-) -> list[str]:
-    """Return a requirements file's lines, with those of the files that it includes."""
-    path = os.path.abspath(path)
-    if path in including:
-        raise ValueError(f"The requirements file {path} includes itself")
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            lines = file.read().replace("\\\n", " ").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise ValueError(f"Cannot read the requirements file {path} as UTF-8: {error}") from None
-    result = []
-    for line in lines:
-        flag, *rest = line.split(None, 1) or [""]
-        if flag in ("-r", "--requirement") and rest and "$" not in line and "://" not in line:
-            name = rest[0].partition(" #")[0].strip()
-            result += _read_requirements(
-                os.path.join(os.path.dirname(path), name), (*including, path)
-            )
-        elif not flag.startswith("#"):
-            result.append(line)
-    return result

@@ -1,12 +1,14 @@
 """Packs a job's local files for its workers, under a name that is the hash of their content."""
 
+import contextlib
 import hashlib
 import io
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 from pathspec import GitIgnoreSpec
 
@@ -54,6 +56,8 @@ def _zip(files: list[str], root: str) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in files:
+            if re.search("[\ud800-\udfff]", path):
+                raise ValueError(f"{path!r} has no UTF-8 name; rename it, or list it in `excludes`")
             # No time goes in, so that the same content has the same hash.
             entry = zipfile.ZipInfo(os.path.relpath(path, root) + "/" * os.path.isdir(path))
             entry.external_attr = (0o755 if os.stat(path).st_mode & stat.S_IXUSR else 0o644) << 16
@@ -74,7 +78,7 @@ def _walk(root: str, excludes: GitIgnoreSpec) -> Iterator[str]:
         for name in ignore_files:
             if os.path.isfile(path := os.path.join(folder, name)):
                 with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                    rules = [*rules, (folder, GitIgnoreSpec.from_lines(file.read().splitlines()))]
+                    rules = [*rules, (folder, _as_git_reads(file.read()))]
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if _is_ignored(entry.path, entry.is_dir(), [*rules, (root, excludes)]):
                 continue
@@ -87,6 +91,15 @@ def _walk(root: str, excludes: GitIgnoreSpec) -> Iterator[str]:
     return visit(
         root, [(root, GitIgnoreSpec.from_lines(_ALWAYS_LEFT_OUT))], {os.path.realpath(root)}
     )
+
+
+def _as_git_reads(text: str) -> GitIgnoreSpec:
+    """Git passes over a line that is no pattern."""
+    patterns: list[Any] = []
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError, re.error):
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return GitIgnoreSpec(patterns)
 
 
 def _is_ignored(path: str, is_dir: bool, rules: Rules) -> bool:

@@ -14,7 +14,6 @@ from skate.wire.ids import ActorID
 from skate.wire.messages import Answer
 from skate.wire.packets import Packed, failure, home_of, node_of
 from skate.wire.records import FAILED, FINISHED, QUEUED, RUNNING, ActorSpec, Amounts, Shape
-from skate.wire.shapes import fits
 
 if TYPE_CHECKING:
     from skate.control.control import Control
@@ -289,7 +288,7 @@ class ActorTable:
         best = second_best = None
         full = set()
         for books in order:
-            ways = [way for way in books.ways(shape).items() if fits(way[1], books.uncommitted)]
+            ways = [way for way in books.ways(shape).items() if books.could_take(way[1])]
             if not ways:
                 full.add(books)
             for bundle, amounts in ways:

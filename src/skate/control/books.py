@@ -8,7 +8,7 @@ hold from heartbeats, a little late. So `uncommitted` decides whether something 
 from collections import Counter
 
 from skate.wire.records import RESOURCE_PARTS, Amounts, NodeInfo, Shape
-from skate.wire.shapes import bundle_resources, ways_to_run
+from skate.wire.shapes import bundle_resources, fits, ways_to_run
 
 
 class Books:
@@ -39,16 +39,26 @@ class Books:
                 return 0
         return max(most, 0)
 
-    def devices_suffice(self, more: int = 0) -> bool:
-        """Say whether the GPU commitments, and one more, seem to fit: no fraction spans devices."""
+    def devices_suffice(self, *more: int, alone: bool = False) -> bool:
+        """Say whether amounts of GPU seem to fit, beside the commitments unless `alone`.
+
+        No fraction spans two devices, so that takes more than a sum.
+        """
         free = [RESOURCE_PARTS] * (self.total.get("GPU", 0) // RESOURCE_PARTS)
-        for amount in sorted([*self._gpu_shares.elements(), more], reverse=True):
+        for amount in sorted(
+            [*(() if alone else self._gpu_shares.elements()), *more], reverse=True
+        ):
             share = min(amount, RESOURCE_PARTS)
             for _ in range(-(-amount // RESOURCE_PARTS)):
                 if not (fullest := min((left for left in free if left >= share), default=0)):
                     return False
                 free[free.index(fullest)] -= share
         return True
+
+    def could_take(self, amounts: Amounts) -> bool:
+        """Say whether there is room beside the actors and bundles."""
+        gpus = [amount for name, amount in amounts if name == "GPU"]
+        return fits(amounts, self.uncommitted) and (not gpus or self.devices_suffice(*gpus))
 
     def ways(self, shape: Shape) -> dict[int, Amounts]:
         return ways_to_run(shape, self.total, self.bundles)

@@ -243,7 +243,7 @@ class GroupTable:
         if job is None or spec.id in self._told_infeasible:
             return
         nodes = [books for books in self._members.books.values() if not books.info.death]
-        if not packing.plan(spec, group.nodes, nodes, lambda b, name: b.total.get(name, 0)):
+        if not packing.plan(spec, group.nodes, nodes, packing.when_empty):
             self._told_infeasible.add(spec.id)
             needs = dict.fromkeys(map(describe_needs, spec.bundles, zip(spec.selectors)))
             text = (

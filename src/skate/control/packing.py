@@ -1,11 +1,11 @@
 """Chooses nodes for a placement group's bundles: all of them, or none."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from skate.control.books import Books
-from skate.wire.records import RESOURCE_PARTS, Amounts, GroupSpec
+from skate.wire.records import GroupSpec
 from skate.wire.shapes import selects
 
 # How much of a resource a node has for the purpose.
@@ -30,9 +30,8 @@ def plan(
     return None if spec.strategy == "STRICT_PACK" else planner.fill(missing)
 
 
-def _needs_own_gpu(amounts: Amounts) -> bool:
-    """Two fractions of over half a GPU cannot share a device."""
-    return dict(amounts).get("GPU", 0) > RESOURCE_PARTS // 2
+def when_empty(books: Books, name: str) -> int:
+    return books.total.get(name, 0)
 
 
 class _Planner:
@@ -43,7 +42,7 @@ class _Planner:
         self._nodes = nodes
         self._room = room
         self._taken: Counter[tuple[int, str]] = Counter()
-        self._large_fractions: Counter[int] = Counter()
+        self._gpu_shares: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self._bundles_on = Counter(placed.values())
 
     def fill(self, missing: list[int]) -> dict[int, int] | None:
@@ -73,7 +72,7 @@ class _Planner:
     def _place(self, index: int, node: int, sign: int) -> None:
         amounts = self._spec.bundles[index]
         self._bundles_on[node] += sign
-        self._large_fractions[node] += sign * _needs_own_gpu(amounts)
+        self._gpu_shares[node][dict(amounts).get("GPU", 0)] += sign
         self._taken.update({(node, name): sign * amount for name, amount in amounts})
 
     def match(self, missing: list[int]) -> dict[int, int] | None:
@@ -110,6 +109,8 @@ class _Planner:
 
     def _fits(self, index: int, books: Books) -> bool:
         amounts, node = self._spec.bundles[index], books.number
-        if _needs_own_gpu(amounts) and self._large_fractions[node] >= len(books.info.devices):
-            return False
+        if gpus := dict(amounts).get("GPU"):
+            shares = (gpus, *self._gpu_shares[node].elements())
+            if not books.devices_suffice(*shares, alone=self._room is when_empty):
+                return False
         return all(self._room(books, name) - self._taken[node, name] >= n for name, n in amounts)

@@ -11,7 +11,7 @@ from skate.control import packing
 from skate.wire import control_messages as c
 from skate.wire.packets import node_of
 from skate.wire.records import Amounts, Shape
-from skate.wire.shapes import as_floats, fits
+from skate.wire.shapes import as_floats
 
 if TYPE_CHECKING:
     from skate.control.control import Control
@@ -61,7 +61,7 @@ class StuckWork:
         first_of_each_job = {group.spec.job: group for group in reversed(control.groups.unplaced())}
         for job, group in first_of_each_job.items():
             spec, placed = group.spec, group.nodes
-            feasible = packing.plan(spec, placed, nodes, lambda b, name: b.total.get(name, 0))
+            feasible = packing.plan(spec, placed, nodes, packing.when_empty)
             if feasible and not packing.plan(spec, placed, nodes, lambda b, n: b.uncommitted[n]):
                 bundles = [as_floats(amounts) for amounts in spec.bundles[:_HOLDERS_SHOWN]]
                 needs = {name for amounts in spec.bundles for name, _ in amounts}
@@ -71,9 +71,9 @@ class StuckWork:
         needs: set[str] = set()
         for books in self._control.members.feasible(shape):
             for amounts in books.ways(shape).values():
-                if fits(amounts, books.uncommitted):
+                if books.could_take(amounts):
                     return set()
-                needs.update(name for name, n in amounts if books.uncommitted[name] < n)
+                needs.update(name for name, n in amounts if not books.could_take(((name, n),)))
         return needs
 
     def _holders(self, needs: set[str]) -> str:

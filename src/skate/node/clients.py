@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from skate.wire.connection import Connection
 from skate.wire.framing import FrameDecoder
 from skate.wire.loop import Loop
-from skate.wire.messages import Cause, Message
+from skate.wire.messages import Cause, Message, SettingUp
 from skate.wire.records import Env, Job
 
 if TYPE_CHECKING:
@@ -80,3 +80,4 @@ class Worker(Client):
         # Why the node has killed it, and for the sake of which ticket if for one alone.
         self.fate: tuple[Cause, str] | None = None
         self.fated_ticket = 0
+        self.setting_up: SettingUp | None = None

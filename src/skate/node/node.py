@@ -64,7 +64,7 @@ class Node:
             m.Ping: lambda client, ping: client.tell(m.Answer(ping.request)),
             m.MoreIds: self._on_more_ids,
             m.Preload: self._on_preload,
-            m.SetupFailed: self._on_setup_failed,
+            m.SettingUp: lambda worker, news: setattr(worker, "setting_up", news),
             m.Lend: self._on_lend,
             m.Deliver: self._on_deliver,
             m.CloseLine: lambda _, message: self.close_line(message.line),
@@ -193,6 +193,8 @@ class Node:
         # What it wrote before it died comes before its death.
         self._read_inbox(None)
         lease = self.scheduler.release(worker.process, time.monotonic())
+        if lease and (hook := worker.setting_up) and hook.under_way:
+            self._fail_for_hook(worker, lease, hook.traceback or f"Its worker {reason}.")
         if worker.actor:
             self.hosting.worker_died(worker, reason)
         elif lease:
@@ -402,13 +404,12 @@ class Node:
             ahead = min(self.pool.cpus, 2 * machine.cpu_count())
             self.pool.start_up_to(WorkerKind(client.job.id, client.job.env, 1), ahead)
 
-    def _on_setup_failed(self, worker: Worker, message: m.SetupFailed) -> None:
-        error = RuntimeEnvSetupError(f"worker_process_setup_hook failed:\n{message.traceback}")
-        worker.retiring = True
+    def _fail_for_hook(self, worker: Worker, lease: Lease, how: str) -> None:
+        error = failure(RuntimeEnvSetupError(f"worker_process_setup_hook failed:\n{how}"))
         if worker.actor:
-            self.hosting.actors[worker.actor].error = failure(error)
-        elif line := self.tasks.lines.get(self.scheduler.leases[worker.process].claim.id):
-            self.tasks.fail(line, failure(error))
+            self.hosting.actors[worker.actor].error = error
+        elif line := self.tasks.lines.get(lease.claim.id):
+            self.tasks.fail(line, error)
 
     def _on_more_ids(self, client: Client, message: m.MoreIds) -> None:
         client.numbers.add(message.process)

@@ -52,7 +52,12 @@ class Template:
 def _variables(env: Env, threads: int, prepared: Prepared) -> dict[str, str]:
     variables = plain_variables(threads)
     for name, value in env.env_vars:
-        variables[name] = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], ""), value)
+        variables[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
+    if prepared.working_dir and "PYTHONPATH" in dict(env.env_vars):
+        entries = variables["PYTHONPATH"].split(os.pathsep)
+        variables["PYTHONPATH"] = os.pathsep.join(
+            os.path.join(prepared.working_dir, e) for e in entries
+        )
     for name, first in (("PYTHONPATH", prepared.search_path), ("PATH", [prepared.programs])):
         if any(first):
             variables[name] = os.pathsep.join(filter(None, (*first, variables.get(name))))

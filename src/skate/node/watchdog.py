@@ -19,6 +19,7 @@ _TIGHT_SECONDS: Final = 0.01
 # Ending a worker that holds less would not help: the memory is somebody else's.
 _WORTH_ENDING: Final = 32 << 20
 _STUCK_SECONDS: Final = 3.0
+_PAUSE_SECONDS: Final = 10.0
 
 
 class Watchdog:
@@ -26,6 +27,8 @@ class Watchdog:
         self._node = node
         self._memory = machine.Memory()
         share = float(os.environ.get("RAY_memory_usage_threshold", "0.95"))  # noqa: SIM112
+        if os.environ.get("RAY_memory_monitor_refresh_ms") == "0":  # noqa: SIM112
+            share = 2.0
         self._threshold = share * self._memory.limit
         self._deadlines: dict[Worker, tuple[Deadline, float]] = {}
         # When each running task was first seen, by worker and ticket.
@@ -33,6 +36,8 @@ class Watchdog:
         self._victim: Worker | None = None
         # After a kill no task starts until one of these ends, or the victim would die again.
         self._survivors: set[tuple[Worker, int]] = set()
+        # Or until this time, since a survivor may be waiting for the victim in a way we cannot see.
+        self._paused_until = 0.0
         self._stuck_since: dict[int, float] = {}
         node.handlers[Deadline] = self._on_deadline
         node.loop.call_later(_CALM_SECONDS, self._patrol)
@@ -49,7 +54,7 @@ class Watchdog:
         self._enforce_deadlines(now)
         self._report_deadlocks(now)
         working = {task for task in tasks if not leases[task[0].process].lending}
-        if node.scheduler.paused and not self._survivors <= working:
+        if node.scheduler.paused and (not self._survivors <= working or now > self._paused_until):
             node.scheduler.paused, node.scheduler.stale = False, True
         left = _BYTES_A_SECOND
         if busy or node.hosting.actors:
@@ -73,6 +78,10 @@ class Watchdog:
         node = self._node
         if node.objects.store.trim():
             return
+        if idle := self._largest_idle_worker():
+            self._victim = idle
+            node.pool.kill(idle)
+            return
         leases = node.scheduler.leases
         # Tasks that may be retried, newest first; then those that may not; then actors.
         ranks = {
@@ -86,6 +95,7 @@ class Watchdog:
         victim = self._victim = next((w for w in order if sizes[w] >= _WORTH_ENDING), None)
         if victim is None:
             return
+        earlier = self._survivors
         self._survivors = {
             task for task in working if task[0] is not victim and sizes[task[0]] >= _WORTH_ENDING
         }
@@ -93,11 +103,30 @@ class Watchdog:
             f"was ended because its node was short of memory: {used >> 20} of "
             f"{self._memory.limit >> 20} MiB were in use, {sizes[victim] >> 20} of them by it"
         )
-        victim.fate = (Cause.CROWDED if self._survivors else Cause.MEMORY, text)
+        victim.fate = (Cause.CROWDED if self._survivors - earlier else Cause.MEMORY, text)
         node.jobs.notify(victim.job, f"A worker (pid {victim.pid}) {text}.")
         if self._survivors:
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
             node.scheduler.pause()
         node.pool.kill(victim)
+
+    def _largest_idle_worker(self) -> Worker | None:
+        """One that a finished task has left large, and that no call depends on."""
+        node = self._node
+        owners = {line.owner for line in node.tasks.lines.values() if line.claim.served}
+        sizes = {
+            worker: machine.private_memory(worker.pid)
+            for worker in node.pool.workers.values()
+            if not (
+                worker.actor or worker.exited or worker in owners or node.board.is_busy(worker.slot)
+            )
+        }
+        worker = max(sizes, key=sizes.__getitem__, default=None)
+        if worker is None or sizes[worker] < 4 * _WORTH_ENDING:
+            return None
+        # Its actors live on, and a task that it has taken this instant is not to blame.
+        worker.retiring, worker.fate = True, (Cause.CROWDED, "was ended to free memory")
+        return worker
 
     def _report_deadlocks(self, now: float) -> None:
         """Tell of tasks that need what only waiting tasks hold, since those lend only CPU."""

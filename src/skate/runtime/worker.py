@@ -33,7 +33,7 @@ from skate.wire.messages import (
     Recall,
     Released,
     Retire,
-    SetupFailed,
+    SettingUp,
     Welcome,
 )
 from skate.wire.packets import decode_spec
@@ -148,16 +148,20 @@ class Worker:
 
     def _run_setup_hook(self) -> None:
         env = self.core.env
+        if not env.pickled_hook and not env.setup_hook:
+            return
+        self.core.link.post(SettingUp(True))
         try:
             if env.pickled_hook:
                 pickle.loads(env.pickled_hook)()
-            elif env.setup_hook:
+            else:
                 import pkgutil
 
                 pkgutil.resolve_name(env.setup_hook)()
         except BaseException as error:
-            self.core.link.post(SetupFailed(format_traceback(error)))
+            self.core.link.post(SettingUp(True, format_traceback(error)))
             self.exit(1)
+        self.core.link.post(SettingUp(False))
 
     def _current_label(self) -> str:
         spec = self.executor.latest

@@ -341,10 +341,11 @@ class Deadline(Message):
     seconds: float
 
 
-class SetupFailed(Message):
-    """The runtime environment's hook raised, and the worker is about to exit."""
+class SettingUp(Message):
+    """The environment's hook has begun, or has ended well. A death meanwhile is its failure."""
 
-    traceback: str
+    under_way: bool
+    traceback: str = ""
 
 
 class BecomeActor(Message):

@@ -25,6 +25,7 @@ class Env(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     working_dir: str = ""
     py_modules: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
     install_options: tuple[str, ...] = ()
     py_executable: tuple[str, ...] = ()
     # The hook's dotted name, or else the hook itself.

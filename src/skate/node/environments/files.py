@@ -39,6 +39,9 @@ class Workshop:
         if working_dir and "_ray_dir_" not in env.working_dir:
             working_dir = archives.sole_folder(working_dir)
         search_path = tuple(filter(None, (working_dir, *map(self._place, env.py_modules))))
+        # An archive from elsewhere, as from GitHub, may have its modules inside one top folder.
+        foreign = [u for u in env.py_modules if "_ray_" not in u and ".whl" not in u]
+        search_path += tuple(archives.sole_folder(self._place(uri)) for uri in foreign)
         if not env.requirements:
             return Prepared(working_dir, search_path)
         target, lock = self._installer.install(env, working_dir, deadline)

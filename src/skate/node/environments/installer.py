@@ -1,22 +1,22 @@
 """Installs an environment's requirements with uv, into a cache that all of a user's nodes share.
 
-Packages go in a folder in front of the node's own. The resolver prefers the versions that the
-node has, and those are not installed again. A folder's lock is shared while it is in use and
-exclusive while it is built or evicted, and the folder appears whole or not at all.
+Packages go in a folder in front of the node's own. Uv first says what the node lacks, and only
+that is installed. A folder's lock is shared while it is in use and exclusive while it is built or
+evicted, and the folder appears whole or not at all.
 """
 
 import contextlib
 import hashlib
-import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from typing import Final
 
-from skate import system
+from skate import requirements, system
 from skate.extras import import_from_extra
 from skate.wire.records import Env
 
@@ -26,6 +26,10 @@ _CACHE_SECONDS: Final = 7 * 86400
 _WORKING_DIR: Final = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 # Uv does not read pip's settings, and users of `pip` expect them to hold.
 _PIP_SETTINGS: Final = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")
+_OF_PIP_ITSELF: Final = {
+    *("--disable-pip-version-check", "--no-cache-dir", "--no-cache", "--prefer-binary"),
+    *("--retries", "--timeout", "--quiet", "-q"),
+}
 
 
 class Installer:
@@ -64,50 +68,57 @@ class Installer:
         draft = target + ".draft"
         shutil.rmtree(draft, ignore_errors=True)
         os.mkdir(draft)
-        settings = {
-            f"UV_{n}": os.environ[f"PIP_{n}"] for n in _PIP_SETTINGS if f"PIP_{n}" in os.environ
-        }
-        variables = {**settings, **os.environ, **dict(env.env_vars), _WORKING_DIR: working_dir}
+        variables = {**os.environ, **dict(env.env_vars), _WORKING_DIR: working_dir}
+        for name in _PIP_SETTINGS:
+            if f"PIP_{name}" in variables:
+                variables.setdefault(f"UV_{name}", variables[f"PIP_{name}"])
         uv = shutil.which("uv") or import_from_extra("uv", "default").find_uv_bin()
         python = env.py_executable[0] if len(env.py_executable) == 1 else sys.executable
+        options = ["--python", python, *_uv_options(env.install_options)]
+        if any(map(os.path.isdir, _local_paths(env))):
+            options.append("--refresh")
 
-        def run(*arguments: str, lines: list[str]) -> None:
+        def install(lines: list[str], *more: str) -> str:
             command = [
                 uv,
                 "pip",
-                *arguments,
-                "--python",
-                python,
-                "--no-progress",
-                *env.install_options,
-            ]
-            self._run(command, "\n".join(lines), working_dir or draft, variables, deadline)
-
-        try:
-            present, pins = _installed() if python == sys.executable else [], f"{draft}/pins.txt"
-            with open(pins, "w") as file:
-                file.write("\n".join(present))
-            plain = ("--no-header", "--no-annotate", "--emit-index-url", "--emit-find-links")
-            run("compile", "-", "--quiet", "-o", pins, *plain, lines=list(env.requirements))
-            with open(pins) as file:
-                needed = [line for line in file.read().splitlines() if line not in present]
-            run(
                 "install",
                 "-r",
                 "-",
-                "--no-deps",
-                "--compile-bytecode",
-                "--target",
-                draft,
-                lines=needed,
-            )
+                *options,
+                *(o for o in more if o not in options),
+            ]
+            return self._run(command, "\n".join(lines), working_dir or draft, variables, deadline)
+
+        try:
+            written = [
+                line.replace(f"${{{_WORKING_DIR}}}", working_dir) for line in env.requirements
+            ]
+            lines, constraints = requirements.expand(written, working_dir or draft)
+            # An editable install would point into a working folder that the cache outlasts.
+            lines = [re.sub(r"^(-e|--editable)[ =]*", "", line) for line in lines]
+            with open(pins := os.path.join(draft, "constraints.txt"), "w") as file:
+                file.write("\n".join((*env.constraints, *constraints)))
+            into = ("--target", draft, "--compile-bytecode", f"--constraints={pins}")
+            if any("--hash" in line for line in lines):
+                install(lines, *into, "--require-hashes")
+            else:
+                plan = install(
+                    lines, "--dry-run", "--break-system-packages", f"--constraints={pins}"
+                )
+                settings = [
+                    line for line in lines if line.startswith("-") and not line.startswith("-r")
+                ]
+                install(
+                    [*settings, *re.findall(r"^ \+ (.*)", plan, re.MULTILINE)], *into, "--no-deps"
+                )
             os.rename(draft, target)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _run(
         self, command: list[str], text: str, cwd: str, env: dict[str, str], deadline: float | None
-    ) -> None:
+    ) -> str:
         pipe, merged = subprocess.PIPE, subprocess.STDOUT
         with subprocess.Popen(
             command,
@@ -129,6 +140,7 @@ class Installer:
                 self._running.remove(process.pid)
         if process.returncode:
             raise RuntimeError(f"uv failed:\n{output.decode(errors='replace')[-8000:]}")
+        return output.decode(errors="replace")
 
 
 def evict(cache: str, most_bytes: int = CACHE_BYTES) -> None:
@@ -146,21 +158,42 @@ def evict(cache: str, most_bytes: int = CACHE_BYTES) -> None:
                 shutil.rmtree(entry.path + ".draft")
 
 
-def _installed() -> list[str]:
-    names = {d.name: d.version for d in importlib.metadata.distributions() if d.name}
-    return [f"{re.sub(r'[-_.]+', '-', name).lower()}=={version}" for name, version in names.items()]
+def _uv_options(options: Iterable[str]) -> list[str]:
+    """Say pip's options in uv's words, and leave out those that only steer pip itself."""
+    words = ["--color=never", "--no-progress"]
+    for option in (remaining := iter(options)):
+        if option in ("--retries", "--timeout"):
+            next(remaining, None)
+        elif option.partition("=")[0] not in _OF_PIP_ITSELF:
+            words.append("--reinstall" if option in ("-I", "--ignore-installed") else option)
+    return words
+
+
+def _local_paths(env: Env) -> list[str]:
+    words = re.split(r"[\s=\[]+", " ".join((*env.requirements, *env.install_options)))
+    return [word.removeprefix("file://") for word in words if word.startswith(("/", "file://"))]
+
+
+def _last_changes(path: str) -> Iterator[tuple[str, int]]:
+    with contextlib.suppress(OSError):
+        if not os.path.isdir(path):
+            yield path, os.stat(path).st_mtime_ns
+            return
+        for name in sorted(os.listdir(path)):
+            # Building leaves some of these behind, and none is a source.
+            if not re.fullmatch(r"\..*|build|venv|__pycache__|.*\.egg-info", name):
+                yield from _last_changes(os.path.join(path, name))
 
 
 def _fingerprint(env: Env) -> str:
     """Hash all that decides what gets installed, with the node's packages and local files."""
-    words = [word for line in (*env.requirements, *env.install_options) for word in line.split()]
-    paths = [word.removeprefix("file://") for word in words if word.startswith(("/", "file://"))]
-    paths += [path for path in sys.path if os.path.basename(path) == "site-packages"]
-    changed = [(path, os.stat(path).st_mtime_ns) for path in paths if os.path.exists(path)]
-    is_relative = any(_WORKING_DIR in word or word.startswith(".") or "/" in word for word in words)
-    variables = [
-        pair for pair in env.env_vars if pair[0].startswith("UV_") or pair[0] in str(words)
-    ]
-    facts = (env.requirements, env.install_options, env.py_executable, sys.executable, sys.version)
-    where = env.working_dir if is_relative else ""
-    return hashlib.sha256(repr((facts, changed, where, variables)).encode()).hexdigest()[:24]
+    text = " ".join((*env.requirements, *env.install_options))
+    changes = [change for path in _local_paths(env) for change in _last_changes(path)]
+    own = [path for path in sys.path if path.endswith("-packages") and os.path.isdir(path)]
+    changes += [(path, os.stat(path).st_mtime_ns) for path in own]
+    variables = sorted({**os.environ, **dict(env.env_vars)}.items())
+    settings = [v for v in variables if v[0].startswith(("UV_", "PIP_")) or f"${{{v[0]}}}" in text]
+    # Anything but names and versions may mean a file of the working folder.
+    where = env.working_dir if re.search(r"[/$]|(^|\s)[.-]|\.whl|\.tar", text) else ""
+    facts = (text, env.constraints, env.py_executable, sys.executable, sys.version)
+    return hashlib.sha256(repr((facts, changes, settings, where)).encode()).hexdigest()[:24]
