@@ -74,7 +74,12 @@ def test_fresh_install_runs_a_ray_program(source, wheel, repository, tmp_path):
 
     assert output.split() == ["14", "True", RAY_VERSION]
     installed = tmp_path.glob("venv/lib/*/site-packages/*.dist-info")
-    assert {path.name.split("-")[0] for path in installed} == {"cloudpickle", "msgspec", "skate"}
+    assert {path.name.split("-")[0] for path in installed} == {
+        "cloudpickle",
+        "msgspec",
+        "pathspec",
+        "skate",
+    }
 
 
 def test_wheel_is_typed_and_has_rays_extras(wheel):

@@ -105,7 +105,7 @@ def check_nothing_left(world):
             f"objects on {host}": sharing.directory.entries,
             f"credits on {host}": sharing._credits,
             f"leases on {host}": node.scheduler.leases,
-            f"lines on {host}": node.line_owners,
+            f"lines on {host}": node.lines.owners,
             f"watched actors on {host}": node.actors.watched,
             f"jobs on {host}": node.jobs.known,
             f"unanswered requests on {host}": node.control._unanswered,

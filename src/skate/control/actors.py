@@ -108,7 +108,14 @@ class ActorTable:
                 books.free(name) < 0 or (name == "GPU" and not books.devices_suffice())
                 for name, _ in life.held
             )
-            if blocked and now - placed_at > _PATIENCE_SECONDS and shape not in no_room:
+            if (
+                dict(life.held).get("GPU", 0) > books.gpu_room
+                and now - placed_at > _PATIENCE_SECONDS
+            ):
+                # No task's end will make room, and it must not keep what else it has booked.
+                self._placed_at[id] = now
+                self._control.send(life.node, c.StopActor(id, only_if_waiting=True))
+            elif blocked and now - placed_at > _PATIENCE_SECONDS and shape not in no_room:
                 self._placed_at[id] = now
                 choice = self._choose(actor)
                 if choice and choice[0].room_for(choice[2]):

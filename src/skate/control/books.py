@@ -25,6 +25,7 @@ class Books:
         self.offered_at = now
         self.bundles: dict[str, set[int]] = {}
         self.actors: set[int] = set()
+        self.gpu_room = self.total.get("GPU", 0)
         # How many commitments there are of each amount of GPU.
         self._gpu_shares: Counter[int] = Counter()
 
@@ -58,7 +59,9 @@ class Books:
     def could_take(self, amounts: Amounts) -> bool:
         """Say whether there is room beside the actors and bundles."""
         gpus = [amount for name, amount in amounts if name == "GPU"]
-        return fits(amounts, self.uncommitted) and (not gpus or self.devices_suffice(*gpus))
+        if gpus and (gpus[0] > self.gpu_room or not self.devices_suffice(*gpus)):
+            return False
+        return fits(amounts, self.uncommitted)
 
     def ways(self, shape: Shape) -> dict[int, Amounts]:
         return ways_to_run(shape, self.total, self.bundles)

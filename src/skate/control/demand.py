@@ -65,6 +65,9 @@ class Demand:
                 del books.use[name]
         if report.use.keys() - {"object_store_memory"}:
             self._clear_offers(books)
+        if report.gpu_room not in (None, books.gpu_room):
+            books.gpu_room = report.gpu_room or 0
+            self._members.room_freed()
         for want in report.wants:
             wants = self._wants.setdefault(node, {})
             wants[want.shape] = want

@@ -168,7 +168,7 @@ class Actors:
             node.objects.sharing.when_ready(id, count_down)
 
     def _on_open(self, client: Client, message: m.OpenActorLine) -> None:
-        if (fd := self._node.take_line_fd(client, message.line)) is not None:
+        if (fd := self._node.lines.take_fd(client, message.line)) is not None:
             self._add(
                 ActorLine(message.line, client, message.actor, message.group, adopt_socket(fd))
             )

@@ -63,7 +63,7 @@ class Jobs:
         node = self._node
         in_use = {worker.job.id for worker in node.pool.workers.values()}
         in_use |= {hosted.spec.job.id for hosted in node.hosting.actors.values()}
-        in_use |= {owner.job.id for owner in node.line_owners.values()}
+        in_use |= {owner.job.id for owner in node.lines.owners.values()}
         for job in self.ended - in_use:
             self.ended.remove(job)
             self.known.pop(job, None)

@@ -46,6 +46,15 @@ class Ledger:
     def lend_cpu(self, amounts: Amounts, sign: int) -> None:
         self._change(tuple(item for item in amounts if is_kind(item[0], "CPU")), (), sign)
 
+    def gpu_room(self, without: list[tuple[Amounts, Devices]]) -> int:
+        """Return the most GPU that one request could have if these holders were gone."""
+        free = dict(self._devices.get("GPU", {}))
+        for amounts, devices in without:
+            for index in devices:
+                free[index] += dict(amounts).get("GPU", 0) // len(devices)
+        whole = sum(left for left in free.values() if left == RESOURCE_PARTS)
+        return whole or max(free.values(), default=0)
+
     def _choose_devices(self, name: str, amount: int) -> Devices:
         # A fraction goes on the fullest device that has room, to leave whole devices free.
         share = min(amount, RESOURCE_PARTS)

@@ -4,25 +4,26 @@ import functools
 import itertools
 import os
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections import deque
+from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from skate import system
-from skate.exceptions import RayError, RaySystemError, RuntimeEnvSetupError
 from skate.node.actors import Actors
 from skate.node.bundles import RESERVE_SECONDS, Bundles
-from skate.node.clients import Client, LineOwner, Worker, WorkerKind
+from skate.node.clients import Client, Worker
+from skate.node.dispatch import Dispatch
 from skate.node.environments import Environments
 from skate.node.hosting import Hosting
 from skate.node.jobs import Jobs
-from skate.node.ledger import Devices, Ledger
+from skate.node.ledger import Ledger
+from skate.node.lines import Lines
 from skate.node.objects import Objects
 from skate.node.peers import Peers
 from skate.node.pool import IDLE_SECONDS, Pool
 from skate.node.proxies import Proxies
 from skate.node.reports import Reports
-from skate.node.scheduler import Claim, Lease, Scheduler
+from skate.node.scheduler import Scheduler
 from skate.node.session import ControlSession
 from skate.node.spilling import Spilling
 from skate.node.tasks import Tasks
@@ -34,8 +35,7 @@ from skate.wire import messages as m
 from skate.wire.board import Board
 from skate.wire.connection import read_inbox
 from skate.wire.loop import Loop
-from skate.wire.packets import PROCESS_BITS, failure, ids_of, maker_of, node_of
-from skate.wire.peer_messages import Replies
+from skate.wire.packets import PROCESS_BITS, ids_of, maker_of, node_of
 from skate.wire.records import Env, NodeInfo
 
 A = TypeVar("A", bound=m.Answer)
@@ -56,27 +56,17 @@ class Node:
         self.winding_down = False
         # By every process number that each has had.
         self.clients: dict[int, Client] = {}
-        self.line_owners: dict[int, LineOwner] = {}
         self.to_self: deque[m.Message] = deque()
         self.board = Board()
         self.control = ControlSession()
         self.handlers: dict[type[m.Message], Callable[[Any, Any], None]] = {
             m.Ping: lambda client, ping: client.tell(m.Answer(ping.request)),
             m.MoreIds: self._on_more_ids,
-            m.Preload: self._on_preload,
-            m.SettingUp: lambda worker, news: setattr(worker, "setting_up", news),
-            m.Lend: self._on_lend,
-            m.Deliver: self._on_deliver,
-            m.CloseLine: lambda _, message: self.close_line(message.line),
-            m.Cancel: lambda _, message: self.route_to_worker(message),
-            m.Consumed: lambda _, message: self.route_to_worker(message),
             m.CancelAtOwner: lambda _, message: self.tell(maker_of(message.id), message),
             c.TaskRows: lambda _, rows: self.control.send(rows),
         }
         self.handlers |= dict.fromkeys(c.ControlRequest.__subclasses__(), self._pass_to_control)
         self.peer_handlers: dict[type[m.Message], Callable[[int, Any], None]] = {
-            Replies: self._on_replies,
-            m.LineBroken: self._on_line_broken,
             m.CancelAtOwner: self.handlers[m.CancelAtOwner],
         }
         self.control_handlers: dict[type[m.Message], Callable[[Any], None]] = {
@@ -87,8 +77,12 @@ class Node:
         }
         self.peers = Peers(self, joined.dead)
         self.environments = Environments(self)
+        self.lines = Lines(self)
+        self.dispatch = Dispatch(self)
         self.pool = Pool(self)
-        self.scheduler = Scheduler(Ledger(info.resources), self, max(2, machine.cpu_count()))
+        self.scheduler = Scheduler(
+            Ledger(info.resources), self.dispatch, max(2, machine.cpu_count())
+        )
         self.objects = Objects(self)
         self.transfers = Transfers(self)
         self.jobs = Jobs(self)
@@ -136,7 +130,7 @@ class Node:
         """Begin the end of a cluster of one."""
         self.winding_down = True
         for line in list(self.tasks.lines):
-            self.close_line(line)
+            self.lines.close(line)
         for worker in self.pool.workers.values():
             self.pool.retire(worker, patient=False)
             self.loop.call_later(_GRACE_SECONDS, functools.partial(self.pool.kill, worker))
@@ -194,7 +188,7 @@ class Node:
         self._read_inbox(None)
         lease = self.scheduler.release(worker.process, time.monotonic())
         if lease and (hook := worker.setting_up) and hook.under_way:
-            self._fail_for_hook(worker, lease, hook.traceback or f"Its worker {reason}.")
+            self.dispatch.fail_for_hook(worker, lease, hook.traceback or f"Its worker {reason}.")
         if worker.actor:
             self.hosting.worker_died(worker, reason)
         elif lease:
@@ -206,78 +200,13 @@ class Node:
     def client_gone(self, client: Client, reason: str) -> None:
         self._read_inbox(None)
         for line in list(client.lines):
-            self.close_line(line)
+            self.lines.close(line)
         for number in client.numbers:
             self.clients.pop(number, None)
         self.objects.forget_client(client, reason)
         self.loop.close(client.events)
         for fd in client.fds:
             os.close(fd)
-
-    def cannot_start(self, kind: WorkerKind, why: str) -> None:
-        """Fail the work that waits for a kind of worker, unless one at work may yet take it."""
-        text = f"No worker could be started: {why}"
-        error = RaySystemError(text) if kind.env == Env() else RuntimeEnvSetupError(text)
-        leases = self.scheduler.task_leases.values()
-        if working := any(lease.claim.kind == kind and not lease.lending for lease in leases):
-            self.scheduler.recall_idle()
-        self.fail_waiting(kind.__eq__, error, spare_tasks=working)
-
-    def fail_waiting(
-        self, needs: Callable[[Any], bool], error: RayError, spare_tasks: bool = False
-    ) -> None:
-        for claim in self.scheduler.waiting():
-            if needs(claim.kind) and claim.is_actor:
-                self.hosting.fail_to_start(claim.id, "could not start", error=failure(error))
-            elif needs(claim.kind) and not spare_tasks:
-                self.tasks.fail(self.tasks.lines[claim.id], failure(error))
-
-    # ---- Lines
-
-    def take_line_fd(self, client: Client, line: int) -> int | None:
-        if not client.fds:
-            error = RaySystemError("The node has run out of file descriptors; raise `ulimit -n`.")
-            client.tell(m.LineBroken(line, failure(error)))
-            return None
-        client.lines.add(line)
-        client.is_owner = True
-        self.line_owners[line] = client
-        return client.fds.popleft()
-
-    def close_line(self, line: int) -> None:
-        if isinstance(owner := self.line_owners.pop(line, None), Client):
-            owner.lines.remove(line)
-        for part in (self.tasks, self.actors):
-            if line in part.lines:
-                part.close(line)
-        self.plan_tidying()
-
-    def route_to_worker(self, message: m.Cancel | m.Consumed) -> None:
-        for part in (self.tasks, self.actors):
-            if message.line in part.lines:
-                part.route(message)
-
-    def _on_deliver(self, _: Client, message: m.Deliver) -> None:
-        if owner := self.line_owners.get(message.line):
-            if isinstance(owner, Client):
-                self.objects.directory.hold(owner.process, message.gifts)
-            owner.tell(message)
-
-    def _on_replies(self, sender: int, replies: Replies) -> None:
-        if replies.gifts:
-            self.objects.receive(sender, "replied", replies.gifts)
-        if isinstance(owner := self.line_owners.get(replies.line), Client):
-            self._on_deliver(owner, m.Deliver(replies.line, replies.packets, replies.gifts, sender))
-        if (line := self.tasks.lines.get(replies.line)) and sender in line.remotes:
-            self.spilling.finished(line, sender, replies.finished)
-        if replies.gifts:
-            self.objects.directory.forget("replied")
-
-    def _on_line_broken(self, _: int, message: m.LineBroken) -> None:
-        if message.line in self.tasks.lines:
-            self.tasks.fail(self.tasks.lines[message.line], message.error)
-        elif message.line in self.actors.lines:
-            self.actors.broken_remotely(self.actors.lines[message.line], message)
 
     # ---- Control and other nodes
 
@@ -338,42 +267,7 @@ class Node:
 
     def _on_reserve(self, request: c.Reserve) -> None:
         self.bundles.on_reserve(request, time.monotonic())
-        self.reschedule_in(RESERVE_SECONDS)
-
-    def reschedule_in(self, seconds: float) -> None:
-        self.loop.call_later(seconds, lambda: setattr(self.scheduler, "stale", True))
-
-    # ---- What the scheduler needs
-
-    def has_work(self, claim: Claim) -> bool:
-        return system.has_unread(self.tasks.lines[claim.id].sock.fileno())
-
-    def is_set_up(self, claim: Claim) -> bool:
-        return not claim.options or self.environments.get(claim.shape.env) is not None
-
-    def take_worker(self, claim: Claim, devices: Devices) -> int | None:
-        worker = self.pool.take(claim.kind, devices, fresh=claim.is_actor)
-        return worker.process if worker else None
-
-    def need_workers(self, counts: Counter[Hashable]) -> None:
-        for kind, count in counts.items():
-            assert isinstance(kind, WorkerKind)
-            self.pool.start_up_to(kind, min(count, self.scheduler.start_limit))
-
-    def grant(self, lease: Lease) -> None:
-        part = self.hosting if lease.claim.is_actor else self.tasks
-        part.grant(lease, self.pool.workers[lease.worker])
-
-    def recall(self, lease: Lease, deadline: float) -> None:
-        self.loop.send(self.pool.workers[lease.worker].orders, m.Recall(deadline))
-
-    def covered(self, claim: Claim) -> None:
-        self.tasks.lines[claim.id].owner.tell(m.Covered(claim.id, claim.wanted))
-
-    def spill(self, claim: Claim, promised: int) -> None:
-        line = self.tasks.lines[claim.id]
-        if claim.id > 0 and (line.remotes or claim.shape.near):
-            self.spilling.send_some(line, promised)
+        self.dispatch.reschedule_in(RESERVE_SECONDS)
 
     # ---- The inbox, and tidying
 
@@ -398,28 +292,9 @@ class Node:
                 os.close(fd)
         return True
 
-    def _on_preload(self, client: Client, hint: m.Preload) -> None:
-        self.pool.preload.update(hint.modules)
-        if hint.warm_up:
-            ahead = min(self.pool.cpus, 2 * machine.cpu_count())
-            self.pool.start_up_to(WorkerKind(client.job.id, client.job.env, 1), ahead)
-
-    def _fail_for_hook(self, worker: Worker, lease: Lease, how: str) -> None:
-        error = failure(RuntimeEnvSetupError(f"worker_process_setup_hook failed:\n{how}"))
-        if worker.actor:
-            self.hosting.actors[worker.actor].error = error
-        elif line := self.tasks.lines.get(lease.claim.id):
-            self.tasks.fail(line, error)
-
     def _on_more_ids(self, client: Client, message: m.MoreIds) -> None:
         client.numbers.add(message.process)
         self.clients[message.process] = client
-
-    def _on_lend(self, worker: Worker, message: m.Lend) -> None:
-        # Even the briefest wait lets others have the CPU, or a task that polls would starve them.
-        if not message.waiting and self.scheduler.stale and not self.winding_down:
-            self.scheduler.run(time.monotonic())
-        self.scheduler.lend(worker.process, message.waiting)
 
     def plan_tidying(self) -> None:
         if not self._tidy_planned:

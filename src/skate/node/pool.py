@@ -75,7 +75,7 @@ class Pool:
                 for _ in range(count - self._starting[kind]):
                     self._start(kind, prepared)
         except OSError as error:
-            self._node.cannot_start(kind, str(error))
+            self._node.dispatch.cannot_start(kind, str(error))
 
     def retire(self, worker: Worker, patient: bool) -> None:
         self._remove_from_idle(worker)
@@ -185,7 +185,7 @@ class Pool:
         except OSError as problem:
             self.kill(worker)
             self._on_exit(worker, None)
-            self._node.cannot_start(worker.kind, str(problem))
+            self._node.dispatch.cannot_start(worker.kind, str(problem))
             return
         self._loop.watch(pidfd, functools.partial(self._on_exit, worker, pidfd))
         for pipe in worker.pipes:
@@ -237,7 +237,7 @@ class Pool:
                 self._no_preload.add(template.key)
             else:
                 for kind in failed_kinds:
-                    self._node.cannot_start(
+                    self._node.dispatch.cannot_start(
                         kind, f"its Python {system.describe_exit(code)}\n{log}".strip()
                     )
         self._node.scheduler.stale = True

@@ -203,7 +203,7 @@ class Proxies:
             problem = failure(RaySystemError(f"The node {node.info.id} cannot take calls: {error}"))
             node.peers.send(origin, m.LineBroken(request.line, problem))
             return
-        self.by_line[request.line] = node.line_owners[-request.line] = proxy
+        self.by_line[request.line] = node.lines.owners[-request.line] = proxy
         if isinstance(request, OpenTaskProxy):
             node.tasks.open(proxy, -request.line, request.shape, proxy.far_end)
         else:
@@ -219,14 +219,14 @@ class Proxies:
 
     def _close(self, line: int) -> None:
         if proxy := self.by_line.pop(line, None):
-            self._node.close_line(-line)
+            self._node.lines.close(-line)
             proxy.close()
 
     def _on_cancel(self, _: int, message: m.Cancel) -> None:
         if proxy := self.by_line.get(message.line):
             if -message.line in self._node.tasks.lines:
                 proxy.take_back()
-            self._node.route_to_worker(replace(message, line=-message.line))
+            self._node.lines.route_to_worker(replace(message, line=-message.line))
 
     def _on_consumed(self, _: int, message: m.Consumed) -> None:
-        self._node.route_to_worker(replace(message, line=-message.line))
+        self._node.lines.route_to_worker(replace(message, line=-message.line))

@@ -50,15 +50,21 @@ class Reports:
         self._node = node
         self._differences = Differences()
         self._sent_at = 0.0
+        self._gpu_room = 0
         node.loop.call_every(SAMPLE_SECONDS, self.send)
 
     def send(self, full: bool = False) -> None:
         control, now = self._node.control, time.monotonic()
         use, running = self._sample()
         report = self._differences.report(control.outbox.sent, full, use, self._wants(), running)
+        scheduler = self._node.scheduler
+        of_tasks = [(task.amounts, task.devices) for task in scheduler.task_leases.values()]
+        if (room := scheduler.ledger.gpu_room(of_tasks)) != self._gpu_room or full:
+            report.gpu_room = self._gpu_room = room
         if (
             full
             or report.use
+            or report.gpu_room is not None
             or report.wants
             or report.running
             or now - self._sent_at > HEARTBEAT_SECONDS

@@ -52,7 +52,7 @@ class Spilling:
             # Leave tasks for the workers here, and look again when they have taken them.
             others = sum(lease.claim is not claim for lease in idle)
             spare = line.tasks - claim.served - promised - others
-            self._node.reschedule_in(_QUICK_SECONDS / 5)
+            self._node.dispatch.reschedule_in(_QUICK_SECONDS / 5)
         if near := claim.shape.near:
             if near in self._node.peers.dead:
                 line.owner.tell(m.Returned(claim.id, []))
@@ -62,7 +62,7 @@ class Spilling:
             item for item in remotes.items() if item[1].window > len(item[1].in_flight)
         ]:
             for number, remote in roomy:
-                if spare <= 0 or not self._node.has_work(claim):
+                if spare <= 0 or not self._node.dispatch.has_work(claim):
                     return
                 if not remote.opened:
                     remote.opened = True

@@ -117,7 +117,7 @@ class Tasks:
         return [worker for worker in workers if self._node.board.is_busy(worker.slot)]
 
     def _on_open(self, client: Client, message: m.OpenTaskLine) -> None:
-        if (fd := self._node.take_line_fd(client, message.line)) is not None:
+        if (fd := self._node.lines.take_fd(client, message.line)) is not None:
             self.open(client, message.line, message.shape, adopt_socket(fd))
 
     def _on_demand(self, _: Client, message: m.Demand) -> None:

@@ -91,6 +91,8 @@ class Report(Message, omit_defaults=True):
     wants: list[Want] = []
     # The pid of the process that runs each ticket.
     running: dict[int, int] = {}
+    # The most GPU that one request could get once tasks end, which depends on single devices.
+    gpu_room: int | None = None
 
 
 class Ack(Message):

@@ -6,9 +6,9 @@ from typing import Final
 
 from skate import system
 
-# Waking a sleeping core takes 10 to 30 µs, several times the whole cost of a small call. Spinning
-# for about two wake-ups wastes little when it fails, and failures make the next tries rarer.
-_SPIN_SECONDS: Final = 60e-6
+# Waking a sleeping core takes 10 to 30 µs, several times the whole cost of a small call, and a call
+# through two nodes wakes six. The spin outlasts such a call; failures make the next tries rarer.
+_SPIN_SECONDS: Final = 250e-6
 _LONGEST_BACKOFF: Final = 256
 _MOST_EVENTS: Final = 64
 

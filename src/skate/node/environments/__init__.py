@@ -89,4 +89,4 @@ class Environments:
             return
         self._forget(env)
         error = RuntimeEnvSetupError(f"The runtime environment could not be set up: {result}")
-        self._node.fail_waiting(lambda kind: kind.env == env, error)
+        self._node.dispatch.fail_waiting(lambda kind: kind.env == env, error)
