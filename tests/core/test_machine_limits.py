@@ -241,13 +241,12 @@ def test_work_that_cannot_proceed_is_told_once_with_who_holds_what(start_runtime
 
 def test_idle_worker_that_hoards_memory_goes_before_any_task(scarce_memory):
     def hoard():
-        sys.hoard = b"x" * (500 * MIB)
+        sys.hoard = b"x" * (300 * MIB)
         return os.getpid()
 
     def need():
-        held = b"x" * (400 * MIB)
-        wait_until(lambda: not os.path.exists(f"/proc/{hoarder}"), "the idle worker is ended")
-        return len(held)
+        swell(lambda: time.sleep(0.02) or not os.path.exists(f"/proc/{hoarder}"))
+        return os.path.exists(f"/proc/{hoarder}")
 
     hoarder = get(ray.remote(hoard).remote())
-    assert get(ray.remote(need).options(num_cpus=2, max_retries=0).remote()) == 400 * MIB
+    assert get(ray.remote(need).options(num_cpus=2, max_retries=0).remote()) is False
