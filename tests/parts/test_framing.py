@@ -72,3 +72,14 @@ def test_inbox_keeps_each_senders_long_messages_apart():
 def test_ticket_can_be_read_from_the_start_of_a_spec(ticket):
     for spec in (Spec(ticket, 1, b""), Spec(ticket, "method", b"x", None, (b"y",), 2, 3)):
         assert ticket_of(encode(spec)[:10]) == ticket
+
+
+def test_doorbell_rung_after_its_finalizer_writes_to_no_other_file(tmp_path):
+    doorbell = system.Doorbell()
+    number = doorbell.fd
+    doorbell.__del__()
+    with open(tmp_path / "file", "wb") as file:
+        assert file.fileno() == number
+        doorbell.ring()
+    doorbell.fd = os.open(os.devnull, os.O_RDONLY)  # For the real finalizer to close.
+    assert (tmp_path / "file").read_bytes() == b""

@@ -68,7 +68,9 @@ class Doorbell:
         self.fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
     def ring(self) -> None:
-        os.eventfd_write(self.fd, 1)
+        # In a collected cycle, another finalizer may ring after this one's has run.
+        if self.fd >= 0:
+            os.eventfd_write(self.fd, 1)
 
     def clear(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -76,4 +78,5 @@ class Doorbell:
 
     def __del__(self, close: object = os.close) -> None:
         # Closed only when unreachable, so that a late ring never hits a reused descriptor.
-        close(self.fd)  # type: ignore[operator]
+        fd, self.fd = self.fd, -1
+        close(fd)  # type: ignore[operator]
