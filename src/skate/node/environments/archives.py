@@ -14,6 +14,8 @@ def unpack(file: IO[bytes], folder: str) -> None:
     if zipfile.is_zipfile(file):
         _unzip(file, folder)
         return
+    if not hasattr(tarfile, "data_filter"):
+        raise ValueError("it is no zip, and unpacking tar safely needs Python 3.11.4 or later")
     file.seek(0)
     try:
         with tarfile.open(fileobj=file) as archive:
