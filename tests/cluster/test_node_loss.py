@@ -33,6 +33,11 @@ def test_tasks_that_waited_with_their_caller_are_not_charged_a_retry(start_clust
     node = cluster.nodes[1]
     running = on(node, hold, True).remote(gate)
     gate.wait_for_arrivals()
+    # Until a heartbeat shows the CPU taken, control offers it, and more tasks would be sent there.
+    wait_until(
+        lambda: "CPU" not in ray.util.cluster_load()["nodes"][node.node_id]["free"],
+        "control knows that the node is busy",
+    )
     queued = [on(node, where, True, max_retries=0).remote() for _ in range(20)]
     assert stays_pending(*queued)
     crash(cluster, node)

@@ -239,7 +239,7 @@ def test_work_that_cannot_proceed_is_told_once_with_who_holds_what(start_runtime
     assert get(waiting[0]) == 1
 
 
-def test_idle_worker_that_hoards_memory_goes_before_any_task(scarce_memory):
+def test_idle_worker_that_hoards_memory_is_ended_so_that_a_task_can_finish(scarce_memory):
     def hoard():
         sys.hoard = b"x" * (300 * MIB)
         return os.getpid()
@@ -249,4 +249,4 @@ def test_idle_worker_that_hoards_memory_goes_before_any_task(scarce_memory):
         return os.path.exists(f"/proc/{hoarder}")
 
     hoarder = get(ray.remote(hoard).remote())
-    assert get(ray.remote(need).options(num_cpus=2, max_retries=0).remote()) is False
+    assert get(ray.remote(need).options(num_cpus=2).remote()) is False

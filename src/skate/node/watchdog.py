@@ -18,6 +18,8 @@ _BYTES_A_SECOND: Final = 4 << 30
 _TIGHT_SECONDS: Final = 0.01
 # Ending a worker that holds less would not help: the memory is somebody else's.
 _WORTH_ENDING: Final = 32 << 20
+# The kernel's counts lag behind a victim's death, and must not condemn a second one.
+_SETTLE_SECONDS: Final = 0.05
 _STUCK_SECONDS: Final = 3.0
 _PAUSE_SECONDS: Final = 10.0
 
@@ -34,6 +36,7 @@ class Watchdog:
         # When each running task was first seen, by worker and ticket.
         self._running: dict[tuple[Worker, int], float] = {}
         self._victim: Worker | None = None
+        self._settled_at = 0.0
         # After a kill no task starts until one of these ends, or the victim would die again.
         self._survivors: set[tuple[Worker, int]] = set()
         # Or until this time, since a survivor may be waiting for the victim in a way we cannot see.
@@ -59,7 +62,9 @@ class Watchdog:
         left = _BYTES_A_SECOND
         if busy or node.hosting.actors:
             left = int(self._threshold - self._memory.used())
-        if left < 0 and not (self._victim and self._victim.process in node.pool.workers):
+        if self._victim and self._victim.process in node.pool.workers:
+            self._settled_at = now + _SETTLE_SECONDS
+        elif left < 0 and now >= self._settled_at:
             self._relieve(int(self._threshold) - left, working)
         node.loop.call_later(
             min(max(left / _BYTES_A_SECOND, _TIGHT_SECONDS), _CALM_SECONDS), self._patrol
