@@ -122,7 +122,7 @@ class Demand:
         has_room = bool(offers)
         if not offers and want.stranded and some_other:
             # Every node is busy. Queueing on one gets the tasks their fair share there.
-            offers = {some_other: 1}
+            offers = {some_other: 0}
         if offers:
             self._members.announce_promptly()
             control.send(node, c.Verdict(shape, offers))

@@ -143,6 +143,9 @@ class Spilling:
             if number in node.peers.dead:
                 continue
             for index, line in enumerate(lines):
+                if not count and not line.claim.elsewhere:
+                    # The node is busy: one task queues there, however often this is said.
+                    line.remotes.setdefault(number, Remote()).reopen()
                 share = (count + (index + turn) % len(lines)) // len(lines)
                 if share := share or int(verdict.shape.spread):
                     remote = line.remotes.setdefault(number, Remote())
