@@ -38,17 +38,25 @@ _NAMES_IN = {
 _HOME_OF = {name: module for module, names in _NAMES_IN.items() for name in names}
 _SUBMODULES = (
     "actor",
+    "air",
+    "autoscaler",
     "cloudpickle",
     "cluster_utils",
     "dag",
     "exceptions",
     "experimental",
     "job_config",
+    "job_submission",
     "remote_function",
+    "rllib",
     "runtime_context",
     "runtime_env",
+    "serve",
+    "train",
+    "tune",
     "types",
     "util",
+    "workflow",
 )
 
 if TYPE_CHECKING:

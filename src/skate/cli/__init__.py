@@ -9,12 +9,19 @@ import sys
 from skate.cli.run import run_module, run_script
 from skate.version import RAY_VERSION, __version__
 
+# Each is a module of this package, with `_` for `-`.
+COMMANDS = {
+    "Run a cluster": "start stop status get-auth-token dashboard",
+    "Launch one": "up down exec submit attach rsync-up rsync-down get-head-ip get-worker-ips",
+    "Run jobs": "job",
+    "Look inside": "list get summary explain logs memory stack debug timeline",
+    "Libraries": "serve workflow",
+}
+
 USAGE = """\
 usage: skate run SCRIPT [ARG...]
        skate run -m MODULE [ARG...]
-       skate start --head [OPTION...]
-       skate start --address HOST:PORT [OPTION...]
-       skate status | stop | get-auth-token [OPTION...]
+       skate COMMAND [OPTION...]
        skate --version
        skate --help"""
 
@@ -24,7 +31,8 @@ HELP = f"""\
 `skate run` runs a program as `python` does, except that `import ray` gives skate:
 in the program, in its workers and in the Python processes that it starts.
 
-The other commands manage a cluster. For their options, use `skate COMMAND --help`."""
+For the options of the other commands, use `skate COMMAND --help`.
+""" + "".join(f"\n  {purpose:15}{names}" for purpose, names in COMMANDS.items())
 
 
 def main() -> int:
@@ -45,7 +53,7 @@ def main() -> int:
             )
         case ["run", script, *arguments]:
             run_script(script, arguments)
-        case ["start" | "status" | "stop" | "get-auth-token" as command, *arguments]:
+        case [command, *arguments] if command in " ".join(COMMANDS.values()).split():
             from skate.cli.commands import execute
 
             return execute(command, arguments)

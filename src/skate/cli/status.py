@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from skate.cli.commands import cluster_address
+from skate.cli.tables import as_json, table
 from skate.runtime import launch
 from skate.wire.control_messages import Load, NodeLoad
 from skate.wire.records import RESOURCE_PARTS, Shape
@@ -64,7 +65,7 @@ def main(flags: argparse.Namespace) -> int:
     address = cluster_address(flags.address)
     status = summarize(address, launch.read_load(address))
     if flags.format == "json":
-        print(msgspec.json.format(msgspec.json.encode(status)).decode())
+        print(as_json(status))
     else:
         print(as_text(status))
     return 0
@@ -128,7 +129,9 @@ def as_text(status: Status) -> str:
             for group in status.pending_groups
         ],
     }
-    tables = (f"{title}\n{_table(rows or [('none',)])}" for title, rows in sections.items())
+    tables = (
+        f"{title}\n{table(rows or [('none',)], indent='  ')}" for title, rows in sections.items()
+    )
     return "\n\n".join([f"Cluster at {status.address}", *tables])
 
 
@@ -164,8 +167,3 @@ def _amount(name: str, amount: float) -> str:
     if name not in _IN_BYTES or not amount:
         return f"{amount:.12g}"
     return f"{amount / 2**30:.1f} GiB" if amount >= 2**30 else f"{amount / 2**20:.4g} MiB"
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
