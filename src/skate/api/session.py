@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _IGNORED = {
     *("_plasma_directory", "_enable_object_reconstruction", "_driver_object_store_memory"),
     *("_redis_username", "_redis_password", "_redis_max_memory", "_metrics_export_port"),
-    *("_node_name", "_skip_env_hook", "_tracing_startup_hook", "storage"),
+    *("_node_name", "_skip_env_hook", "_tracing_startup_hook"),
 }
 
 _lock = threading.RLock()
@@ -106,6 +106,7 @@ def init(
     dashboard_host: str | None = None,
     dashboard_port: int | None = None,
     local_mode: bool = False,
+    storage: str | os.PathLike[str] | None = None,
     object_spilling_directory: str | None = None,
     _object_spilling_directory: str | None = None,
     _system_config: Mapping[str, Any] | None = None,
@@ -155,6 +156,8 @@ def init(
         for uri, content in packages.items():
             if not link.ask(Keys, KvList, PACKAGES, uri.encode(), False).keys:
                 link.ask(Keys, KvPut, PACKAGES, uri.encode(), content, False)
+        if storage is not None:
+            _publish_storage(os.fspath(storage))
         eager = ((runtime_env or {}).get("config") or {}).get("eager_install", True)
         link.post(Preload(["numpy"] if "numpy" in sys.modules else [], warm_up=bool(eager)))
         return RayContext(_driver.core)
@@ -201,6 +204,14 @@ def _cluster_at(address: str | None, temp_dir: str | None) -> str | None:
     if address == "auto" and not found:
         raise ConnectionError("No cluster is running here; start one with `skate start --head`")
     return found
+
+
+def _publish_storage(url: str) -> None:
+    """Leave the URL where the workflow library, in any process of the job, looks for it."""
+    from skate.api.runtime_context import get_runtime_context
+    from skate.experimental.internal_kv import _internal_kv_put
+
+    _internal_kv_put(f"storage:{get_runtime_context().get_job_id()}", url, namespace="workflow")
 
 
 def _job_environment(*layers: Mapping[str, Any] | None) -> tuple[Env, dict[str, bytes]]:
