@@ -5,8 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from benchmarks.catalog import CASES, program_cases, select
-from benchmarks.engines import ENGINES
+from benchmarks.catalog import CASES, ENGINES, program_cases, select
 from benchmarks.report import render
 from benchmarks.suite import Suite
 
@@ -21,8 +20,14 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=0.5, help="least time to repeat a case (default: 0.5)")
     add("--timeout", type=float, default=300, help="seconds allowed a process (default: 300)")
     add("--programs", type=Path, metavar="DIR", help="also time Ray programs that print seconds=")
-    add("--ray-python", metavar="PATH", help="interpreter with Ray (default: build one)")
-    add("--peer-python", metavar="PATH", help="interpreter with the peers (default: build them)")
+    add(
+        "--python",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="ENGINE=PATH",
+        help="an interpreter that has the engine (default: build one)",
+    )
     add("--wrapper", type=shlex.split, default=[], metavar="COMMAND", help="prefix for every run")
     return parser
 
@@ -45,8 +50,9 @@ def main() -> int:
         return 0
 
     engines = [engine for engine in ENGINES.values() if engine.name in options.engines]
-    pythons = {engine.name: options.peer_python for engine in engines if engine.requirements}
-    pythons["ray"] = options.ray_python
+    pythons = dict(pair.partition("=")[::2] for pair in options.python)
+    if unknown := pythons.keys() - ENGINES.keys():
+        parser.error(f"--python names the unknown engine {min(unknown)}")
     suite = Suite(cases, engines, pythons, options.wrapper, options.seconds, options.timeout)
     try:
         suite.run(options.runs)

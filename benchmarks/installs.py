@@ -6,7 +6,7 @@ import tempfile
 import venv
 from pathlib import Path
 
-from benchmarks.engines import BENCHMARKS, Engine
+from benchmarks.model import BENCHMARKS, Engine
 
 ENVIRONMENTS = BENCHMARKS / ".venvs"
 

@@ -2,8 +2,8 @@
 
 import statistics
 
-from benchmarks.catalog import PROGRAM_TARGET, PROGRAMS, PROGRAMS_MEAN_TARGET, Case
-from benchmarks.engines import ENGINES, TLS
+from benchmarks.catalog import ENGINES, PROGRAM_TARGET, PROGRAMS, PROGRAMS_MEAN_TARGET
+from benchmarks.model import TLS, Case
 from benchmarks.results import Results
 from benchmarks.units import times
 

@@ -7,10 +7,10 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from benchmarks.catalog import INSTALL, Case, Group
-from benchmarks.engines import Engine
+from benchmarks.areas.core import INSTALL
 from benchmarks.installs import installed_bytes, prepare
 from benchmarks.launch import launch
+from benchmarks.model import Case, Engine, Group
 from benchmarks.results import Results
 
 FIGURE = re.compile(r"(?<!\S)(\w+)=(\d+\.?\d*(?:e[-+]?\d+)?)(?!\S)")
@@ -21,7 +21,7 @@ OUTPUT_SHOWN_ON_FAILURE = 4000
 class Suite:
     cases: list[Case]
     engines: list[Engine]
-    pythons: dict[str, str | None]
+    pythons: dict[str, str]
     """Interpreters that the user supplied, by engine."""
     wrapper: list[str]
     seconds: float

@@ -117,7 +117,7 @@ def test_a_short_run_on_skate_gives_a_figure_for_each_case():
 def test_a_broken_peer_loses_only_its_own_figures(tmp_path):
     finished = run_harness(
         *("--engines", "mpire", "pool", "--cases", "task_many"),
-        *("--peer-python", tmp_path / "missing"),
+        *("--python", f"mpire={tmp_path / 'missing'}"),
     )
     assert finished.returncode == 1
     mpire, pool = rows(finished.stdout)

@@ -1,0 +1,1 @@
+"""A module for each part of skate, with its `CASES` and the `ENGINES` that they compare."""
