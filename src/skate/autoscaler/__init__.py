@@ -1,0 +1,1 @@
+"""Grows and shrinks a cluster: `plan` decides, `loop` acts, and a provider has the machines."""
