@@ -25,7 +25,7 @@ own_clusters: list[str] = []
 class Record(msgspec.Struct, kw_only=True):
     """A process that `skate start` started."""
 
-    role: Literal["control", "head node", "node"]
+    role: Literal["control", "head node", "node", "dashboard", "autoscaler"]
     pid: int
     birth: str
     # Control's.
@@ -41,6 +41,10 @@ class Record(msgspec.Struct, kw_only=True):
     def is_alive(self) -> bool:
         return bool(self.birth) and system.birth_of(self.pid) == self.birth
 
+    def is_companion(self) -> bool:
+        """Whether it only serves the cluster, which runs without it."""
+        return self.role in ("dashboard", "autoscaler")
+
     def is_head_at(self, port: str) -> bool:
         return self.role != "node" and self.address.endswith(f":{port}")
 
@@ -55,7 +59,8 @@ def find_cluster(temp_dir: str | None) -> str | None:
         records = [r for r in records + _trusted_records(root) if r.temp_dir == root]
     # Nodes outlive their control, to wait for its return. Until then they are no cluster.
     has_control = {r.address: r.is_alive() for r in records if r.role == "control"}
-    living = [r for r in records if has_control.get(r.address, True) and r.is_alive()]
+    records = [r for r in records if has_control.get(r.address, True) and not r.is_companion()]
+    living = [r for r in records if r.is_alive()]
     return max(living, key=lambda record: record.started).address if living else None
 
 

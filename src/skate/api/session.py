@@ -1,6 +1,7 @@
 """`init` and `shutdown`."""
 
 import atexit
+import contextlib
 import functools
 import os
 import pickle
@@ -25,6 +26,7 @@ from skate.wire.records import PACKAGES, Env, Job, NodeInfo
 
 if TYPE_CHECKING:
     from skate.api.logging_config import LoggingConfig
+    from skate.dashboard.own_head import OwnHead
 
 # They tune parts of Ray that skate does without, and cannot change a result.
 _IGNORED = {
@@ -35,18 +37,28 @@ _IGNORED = {
 
 _lock = threading.RLock()
 _driver: Driver | None = None
+_own_head: "OwnHead | None" = None
 
 
 class RayContext(Mapping[str, Any]):
     """What `init` returns. As a context manager, it shuts the runtime down on exit."""
 
-    dashboard_url: str | None = None
     ray_version = version.RAY_VERSION
     ray_commit = version.RAY_COMMIT
     python_version = "{}.{}.{}".format(*sys.version_info)
 
     def __init__(self, core: Core) -> None:
         self._core = core
+
+    @functools.cached_property
+    def dashboard_url(self) -> str | None:
+        """HOST:PORT, if the cluster has a dashboard."""
+        if self._core.address and not self._core.closed:
+            from skate.dashboard.lookup import find_url
+
+            with contextlib.suppress(ConnectionError):
+                return find_url(self._core.address).removeprefix("http://")
+        return None
 
     @functools.cached_property
     def address_info(self) -> dict[str, Any]:
@@ -150,6 +162,10 @@ def init(
                     'pass address="local" for a runtime of its own'
                 )
             _driver = Driver.join(job, cluster, lambda: _bare(describe(is_head=False)))
+        elif _wants_dashboard(include_dashboard, dashboard_host, dashboard_port):
+            _driver = _start_with_dashboard(
+                job, describe(**of_node), dashboard_host, dashboard_port
+            )
         else:
             _driver = Driver.start_alone(job, describe(**of_node))
         link = _driver.core.link
@@ -165,12 +181,16 @@ def init(
 
 def shutdown(_exiting_interpreter: bool = False, *, wait_for_processes: bool = True) -> None:
     """End the runtime that `init` started. Afterwards, `init` may be called again."""
-    global _driver
+    global _driver, _own_head
     with _lock:
-        driver, _driver = _driver, None
+        driver, head, _driver, _own_head = _driver, _own_head, None, None
         # In a forked child, the runtime is the parent's.
         if driver and driver.core is current.core:
-            driver.shut_down()
+            try:
+                driver.shut_down()
+            finally:
+                if head:
+                    head.stop()
 
 
 def is_initialized() -> bool:
@@ -204,6 +224,29 @@ def _cluster_at(address: str | None, temp_dir: str | None) -> str | None:
     if address == "auto" and not found:
         raise ConnectionError("No cluster is running here; start one with `skate start --head`")
     return found
+
+
+def _wants_dashboard(include: bool | None, host: str | None, port: int | None) -> bool:
+    if include is not None or (host is None and port is None):
+        return bool(include)
+    from skate.dashboard.launch import missing_libraries
+
+    return not missing_libraries()
+
+
+def _start_with_dashboard(job: Job, node: NodeInfo, host: str | None, port: int | None) -> Driver:
+    global _own_head
+    from skate.dashboard.own_head import OwnHead
+
+    head = OwnHead(node, host, port)
+    try:
+        driver = Driver.join(job, head.address, lambda: _bare(node))
+    except BaseException:
+        head.stop()
+        raise
+    _own_head = head
+    print(head.server.directions, file=sys.stderr)
+    return driver
 
 
 def _publish_storage(url: str) -> None:

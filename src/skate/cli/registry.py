@@ -38,8 +38,8 @@ def end(records: Iterable[Record], grace: float) -> tuple[int, int]:
     """End the processes that live; return how many there were, and how many had to be killed."""
     with contextlib.ExitStack() as stack:
         watches = []
-        # Control first, so that it does not answer the nodes' ends by restarting their actors.
-        for record in sorted(records, key=lambda record: record.role != "control"):
+        # Before the nodes go those that would answer their ends, with new nodes or new actors.
+        for record in sorted(records, key=lambda r: (r.role != "autoscaler", r.role != "control")):
             with contextlib.suppress(OSError):  # The pid is nobody's, or now a thread's.
                 watch = system.watch_exit(record.pid)
                 stack.callback(os.close, watch)

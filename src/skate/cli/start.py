@@ -1,8 +1,8 @@
 """Start a cluster's head on this machine, or a node that joins one.
 
-A head is two processes, control and a node. Starting it after a crash starts whichever is missing,
-from the stored state. Only a stop that was asked for erases that state, so when something fails
-here, control is killed and not told to stop.
+A head is control and a node, with the dashboard and the autoscaler as companions. Starting it after
+a crash starts whichever is missing, from the stored state. Only a stop that was asked for erases
+that state, so when something fails here, control is killed and not told to stop.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import errno
 import os
 import signal
 import socket
+import sys
 from typing import Any
 
 from skate import system
@@ -17,6 +18,8 @@ from skate.api import discovery
 from skate.api.discovery import GRACE_SECONDS, Record
 from skate.cli import registry, start_flags
 from skate.cli.commands import cluster_address
+from skate.dashboard import launch as dashboard
+from skate.dashboard.lookup import publish_url
 from skate.runtime import launch
 from skate.wire.messages import ConfigureControl, ConfigureNode
 from skate.wire.tcp import DEFAULT_PORT, format_address, is_loopback, parse_address
@@ -87,40 +90,55 @@ class _Starter:
             settings = ConfigureControl(host, port, storage, security=self._security)
             settings.parent_pid = self._parent_pid
             settings.node_timeout = flags.node_timeout or settings.node_timeout
-            log = os.path.join(self.logs, f"control-{port}.log")
+            log = self._log("control", address)
             pid = launch.start_control(settings, log).pid
             self._record(pid, role="control", address=address, log=log, files=files, storage=shown)
-            resumed = bool(launch.read_load(address).nodes)
-            if not survivor:
-                self._start_node(address, shown)
+            nodes = launch.read_load(address).nodes
+            if survivor:
+                heads = (n.info.id for n in nodes if n.info.is_head and not n.info.death)
+                self._node.id = next(heads, self._node.id)
+            else:
+                # They end with their head node, and may still be at it.
+                registry.end([record for record in earlier if record.is_companion()], GRACE_SECONDS)
+                living = {"head node": self._start_node(address, shown)}
             for record in earlier:
-                if record is not survivor:
+                if record not in living.values():
                     registry.retire(record, keep_files=record.files == files)
+            news = [] if "dashboard" in living else self._start_dashboard(living["head node"])
+            if flags.autoscaling_config and "autoscaler" not in living:
+                news += self._start_autoscaler(living["head node"])
         self._state_matters = True
         done = "Restarted control for the head" if survivor else "Started a head"
         state = f"Its state is in {shown}"
-        if resumed:
+        if nodes:
             state += ", and goes on from a crash. For a fresh cluster, stop it and start again"
-        return [f"{done} at {address}.", f"{state}.", *self._directions(address)]
+        return [f"{done} at {address}.", f"{state}.", *news, *self._directions(address)]
 
     def block(self, report: list[str]) -> int:
         """Wait for a signal or for a process to end, and then end the others."""
         try:
             print(*report, sep="\n", flush=True)  # Its reader may answer with a signal.
-            pid, status = os.wait()
+            record, fate = self._await_end()
+            while record.is_companion():
+                if fate != system.describe_exit(0):
+                    print(f"The {record.role} process {fate}; see {record.log}", file=sys.stderr)
+                record, fate = self._await_end()
         except KeyboardInterrupt:
             registry.end(self._started, GRACE_SECONDS)
             for record in self._started:
                 registry.retire(record)
             return 0
-        [record] = [record for record in self._started if record.pid == pid]
         # A node that is expelled exits as one that is stopped does, but `stop` takes its record.
         with registry.locked() as records:
             if record not in records:
                 return 0
             self.abandon()
-        fate = system.describe_exit(os.waitstatus_to_exitcode(status))
         raise RuntimeError(f"The {record.role} process {fate}; see {record.log}")
+
+    def _await_end(self) -> tuple[Record, str]:
+        pid, status = os.wait()
+        [record] = [record for record in self._started if record.pid == pid]
+        return record, system.describe_exit(os.waitstatus_to_exitcode(status))
 
     def abandon(self) -> None:
         registry.end(self._started, 0)
@@ -129,7 +147,7 @@ class _Starter:
             if record.role != "control" or not self._state_matters:
                 registry.retire(record)
 
-    def _start_node(self, address: str, storage: str = "") -> None:
+    def _start_node(self, address: str, storage: str = "") -> Record:
         node = self._node
         log = os.path.join(self.logs, f"node-{node.id[:16]}.log")
         try:
@@ -139,14 +157,45 @@ class _Starter:
             registry.drop_if_empty(log)
             raise
         role = "head node" if node.is_head else "node"
-        self._record(
+        return self._record(
             pid, role=role, address=address, log=log, files=node.spill_dir, storage=storage
         )
 
-    def _record(self, pid: int, **facts: Any) -> None:
+    def _start_dashboard(self, head: Record) -> list[str]:
+        flags, address = self._flags, head.address
+        wanted = flags.include_dashboard
+        if wanted is False or (wanted is None and dashboard.missing_libraries()):
+            publish_url(address, "")  # The stored state may have an earlier one.
+            return []
+        folder = os.path.join(self._folder, f"head-{parse_address(address)[1]}")
+        log = self._log("dashboard", address)
+        place = (flags.dashboard_host, flags.dashboard_port)
+        server = dashboard.start(address, head.pid, self._node.id, folder, *place, log)
+        self._record(server.pid, role="dashboard", address=address, log=log)
+        return [server.directions]
+
+    def _start_autoscaler(self, head: Record) -> list[str]:
+        import subprocess
+
+        path = os.path.abspath(os.path.expanduser(self._flags.autoscaling_config))
+        command = [sys.executable, "-m", "skate.autoscaler", "--address", head.address]
+        command += ["--config", path, "--parent-pid", str(head.pid)]
+        log, nothing = self._log("autoscaler", head.address), subprocess.DEVNULL
+        with open(log, "ab") as file:
+            self._autoscaler = subprocess.Popen(
+                command, stdin=nothing, stdout=file, stderr=file, start_new_session=True
+            )
+        self._record(self._autoscaler.pid, role="autoscaler", address=head.address, log=log)
+        return [f"The autoscaler follows {path}, and explains itself in {log}."]
+
+    def _log(self, role: str, address: str) -> str:
+        return os.path.join(self.logs, f"{role}-{parse_address(address)[1]}.log")
+
+    def _record(self, pid: int, **facts: Any) -> Record:
         record = Record(pid=pid, birth=system.birth_of(pid), temp_dir=self._node.temp_dir, **facts)
         self._started.append(record)
         registry.add(record)
+        return record
 
     def _directions(self, address: str) -> list[str]:
         if is_loopback(self._node.ip):

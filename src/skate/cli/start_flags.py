@@ -13,13 +13,14 @@ import msgspec
 
 from skate.api.node_settings import describe_node, spill_dir_of
 from skate.cli.commands import ignore_flags, seconds
+from skate.dashboard.launch import require_libraries
 from skate.extras import import_from_extra
 from skate.wire.messages import Security
 from skate.wire.records import NodeInfo
 from skate.wire.tcp import DEFAULT_PORT
 
 _IGNORED = """
-    --include-dashboard --dashboard-host --dashboard-port --dashboard-agent-listen-port
+    --dashboard-agent-listen-port
     --dashboard-agent-grpc-port --dashboard-grpc-port --runtime-env-agent-port --redis-shard-ports
     --object-manager-port --node-manager-port --min-worker-port --max-worker-port
     --worker-port-list --ray-client-server-port --metrics-export-port --plasma-directory
@@ -38,7 +39,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--address", metavar="HOST:PORT", help="join the cluster whose head is there")
     add = parser.add_argument
     add("--block", action="store_true", help="stay in the foreground; Ctrl-C stops the node")
-    add("--autoscaling-config", help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("the node").add_argument
     add("--num-cpus", type=int, metavar="N", help="default: all that this process may use")
@@ -65,17 +65,36 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--storage", metavar="PATH|URL", help="SQLite file or Redis URL; or RAY_REDIS_ADDRESS")
     add("--redis-username", metavar="NAME")
     add("--redis-password", metavar="PASSWORD")
+    add("--autoscaling-config", metavar="PATH", help="a cluster's YAML; adds and removes nodes")
+
+    add = parser.add_argument_group(
+        "the head's HTTP server, for the dashboard and jobs"
+    ).add_argument
+    add(
+        "--include-dashboard",
+        type=_boolean,
+        nargs="?",
+        const=True,
+        metavar="true|false",
+        help="default: true if the 'default' extra is installed",
+    )
+    add("--dashboard-host", metavar="IP", help="default: 127.0.0.1")
+    add("--dashboard-port", type=_port, metavar="PORT", help="default: 8265, or else a free one")
     ignore_flags(parser, _IGNORED, _IGNORED_SWITCHES)
 
 
 def check(flags: argparse.Namespace) -> None:
-    if flags.autoscaling_config:
-        raise ArgumentTypeError("--autoscaling-config is not supported; add nodes with --address")
     if flags.node_timeout == 0:
         raise ArgumentTypeError("--node-timeout must be more than 0 seconds")
-    for name in ("port", "storage", "node_timeout"):
+    for name in ("port", "storage", "node_timeout", "autoscaling_config"):
         if not flags.head and getattr(flags, name) is not None:
             raise ArgumentTypeError(f"{_as_flag(name)} applies only with --head")
+    if flags.head and flags.include_dashboard:
+        require_libraries()
+    if flags.autoscaling_config:
+        from skate.autoscaler.config import read_config
+
+        read_config(flags.autoscaling_config)
 
 
 def node_of(flags: argparse.Namespace) -> NodeInfo:
@@ -210,6 +229,12 @@ def _ip(text: str) -> str:
     if ipaddress.ip_address(ip).is_unspecified:
         raise ArgumentTypeError(f"other machines cannot dial {ip}; give this machine's own address")
     return ip
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "1", "yes", "false", "0", "no"):
+        raise ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() in ("true", "1", "yes")
 
 
 def _port(text: str) -> int:

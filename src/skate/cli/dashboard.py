@@ -1,0 +1,41 @@
+"""Print a link that signs a browser in to a cluster's dashboard."""
+
+import argparse
+import os
+import urllib.error
+import urllib.request
+
+import msgspec
+
+from skate.cli.commands import cluster_address
+from skate.dashboard.launch import sign_in_link
+from skate.dashboard.lookup import find_url
+from skate.wire.tokens import find_token
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--address",
+        metavar="URL|HOST:PORT",
+        help="the dashboard's or the cluster's; default: RAY_ADDRESS, or this machine's cluster",
+    )
+
+
+def main(flags: argparse.Namespace) -> int:
+    address = flags.address or os.environ.get("RAY_API_SERVER_ADDRESS")
+    address = address if "://" in (address or "") else cluster_address(address)
+    url = address.rstrip("/") if "://" in address else find_url(address)
+    request = urllib.request.Request(f"{url}/api/sign-in-codes", method="POST")
+    request.add_unredirected_header("Authorization", f"Bearer {find_token().decode('latin-1')}")
+    # A proxy that the environment names would see the token.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(request, timeout=30) as response:
+            print(sign_in_link(url, msgspec.json.decode(response.read())["code"]))
+    except urllib.error.HTTPError as error:
+        raise ConnectionError(
+            f"{url} refused: {error.read(200).decode(errors='replace')}"
+        ) from None
+    except urllib.error.URLError as error:
+        raise ConnectionError(f"No dashboard answers at {url}: {error.reason}") from None
+    return 0

@@ -1,0 +1,85 @@
+"""Where the server's process begins."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from typing import Final
+
+import msgspec
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from skate import system
+from skate.dashboard.app import MAX_BODY_BYTES, make_app
+from skate.dashboard.launch import Settings
+from skate.wire.tcp import is_loopback
+from skate.wire.tokens import find_token
+
+MAX_HEADER_BYTES: Final = 64 * 1024
+_GRACE_SECONDS: Final = 1
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """httptools collects headers without limit, before anything has checked the token."""
+
+    _in_headers = True
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._in_headers and not self.transport.is_closing():
+            self._header_bytes += len(data)
+            if self._header_bytes > MAX_HEADER_BYTES:
+                self.send_400_response(f"The headers are longer than {MAX_HEADER_BYTES} bytes.")
+
+    def on_message_begin(self) -> None:
+        self._in_headers, self._header_bytes = True, 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._in_headers = False
+        super().on_headers_complete()
+
+
+def main(channel: socket.socket) -> None:
+    with channel:
+        message, descriptors, _, _ = socket.recv_fds(channel, 2**16, 2)
+    for fd in descriptors:
+        os.set_inheritable(fd, False)
+    listener, head_exit = socket.socket(fileno=descriptors[0]), descriptors[1]
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    system.allow_many_descriptors()
+    settings = msgspec.json.decode(message, type=Settings)
+    config = uvicorn.Config(
+        make_app(settings, find_token(), is_loopback(listener.getsockname()[0])),
+        http=_BoundedProtocol,
+        ws="websockets-sansio",
+        ws_max_size=MAX_BODY_BYTES,
+        lifespan="on",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    gc.freeze()
+    uvloop.run(_serve(uvicorn.Server(config), listener, head_exit))
+
+
+async def _serve(server: uvicorn.Server, listener: socket.socket, head_exit: int) -> None:
+    loop = asyncio.get_running_loop()
+
+    def on_head_exit() -> None:
+        loop.remove_reader(head_exit)
+        server.should_exit = True
+
+    loop.add_reader(head_exit, on_head_exit)
+    # uvicorn raises the signal again once it has shut down.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    await server.serve([listener])
+    os._exit(0)  # A thread may be waiting for control.

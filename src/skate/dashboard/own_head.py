@@ -1,0 +1,61 @@
+"""The head that `init` starts when it is asked for a dashboard.
+
+A plain `init` has no address. This one has, so that jobs can be submitted to it.
+"""
+
+import contextlib
+import os
+import shutil
+
+from skate import system
+from skate.api import discovery
+from skate.dashboard import launch as dashboard
+from skate.runtime import launch
+from skate.wire.messages import ConfigureControl, ConfigureNode
+from skate.wire.records import NodeInfo
+
+
+class OwnHead:
+    """Its processes and files go with this process, however that ends."""
+
+    def __init__(self, node: NodeInfo, host: str | None, port: int | None) -> None:
+        dashboard.require_libraries()
+        self._undo = contextlib.ExitStack()
+        try:
+            folder = os.path.join(node.temp_dir, f"skate-head-{node.id[:16]}")
+            os.makedirs(folder, 0o700)
+            janitor, pipe = system.remove_on_close(folder)
+            self._undo.callback(launch.reap, janitor)
+            self._undo.callback(system.kill_family, janitor)
+            self._undo.callback(os.close, pipe)
+            self._undo.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._pids: list[int] = []
+            self._undo.callback(self._end_processes)
+
+            node.ip = node.ip or "127.0.0.1"
+            storage = os.path.join(folder, "control.db")
+            settings = ConfigureControl(node.ip, 0, storage, parent_pid=os.getpid())
+            control = launch.start_control(settings)
+            self._pids.append(control.pid)
+            self.address = control.address
+            head = launch.start_node(ConfigureNode(node, self.address, os.getpid()))
+            self._pids.append(head.pid)
+            self.server = dashboard.start(self.address, head.pid, node.id, folder, host, port)
+            self._pids.append(self.server.pid)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self._undo.close()
+
+    def _end_processes(self) -> None:
+        watches = []
+        for pid in self._pids:
+            with contextlib.suppress(ProcessLookupError):  # The program may reap any child.
+                watches.append(system.watch_exit(pid))
+        discovery.end_processes(watches, discovery.GRACE_SECONDS)
+        for watch in watches:
+            os.close(watch)
+        for pid in self._pids:
+            launch.reap(pid)

@@ -1,0 +1,4 @@
+"""Each module here has `ROUTES`, and may have `lifespan(head)` for work that lasts with the server.
+
+A signed-in browser may use any GET route, so none of those may change anything.
+"""
