@@ -1,0 +1,105 @@
+"""The checkpoints in one run's folder, each of which appears whole or not at all.
+
+A checkpoint `NAME` counts once its record `.NAME.json`, which holds its metrics, is beside it.
+While it is being written or removed there is a `.partial-NAME`: on a local disk the files
+themselves, to be renamed; in an object store, which cannot rename, a marker.
+"""
+
+import contextlib
+import json
+import os
+import time
+
+from skate.air.checkpoint import PARTIAL, Checkpoint, record_of
+from skate.air.metrics import Metrics, to_json
+from skate.air.storage import Folder
+
+FORMAT = 1
+
+
+def check_format(found: object, supported: int, where: object) -> None:
+    if not isinstance(found, int) or found > supported:
+        raise ValueError(
+            f"{where} has format {found}, and this skate reads up to {supported}. Upgrade skate"
+        )
+
+
+class CheckpointStore:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    def save(self, name: str, checkpoint: Checkpoint, metrics: Metrics) -> Checkpoint:
+        self.upload(name, checkpoint)
+        return self.commit(name, metrics)
+
+    def upload(self, name: str, checkpoint: Checkpoint) -> None:
+        """Add files to a checkpoint that is not committed yet. Several processes may."""
+        folder = self.folder
+        if not name or "/" in name or name.startswith("."):
+            raise ValueError(f"A checkpoint's name is {name!r}; use a plain, visible folder name")
+        if folder.exists(record_of(name)):
+            raise FileExistsError(f"There is already a checkpoint at {folder.join(name)}")
+        with checkpoint.as_directory() as source:
+            entries = os.listdir(source)
+            if folder.is_local:
+                entries = self._without_own(os.path.realpath(source), entries)
+            else:
+                folder.write(PARTIAL + name, b"")
+            (folder / (PARTIAL + name if folder.is_local else name)).upload(source, entries)
+
+    def commit(self, name: str, metrics: Metrics) -> Checkpoint:
+        """Call this once, after every `upload` has returned."""
+        folder = self.folder
+        if folder.is_local:
+            os.rename(folder.join(PARTIAL + name), folder.join(name))
+        else:
+            folder.remove(PARTIAL + name)
+        record = {"format": FORMAT, "committed_at": time.time(), "metrics": metrics}
+        folder.write(record_of(name), to_json(record).encode())
+        return Checkpoint.at(folder / name)
+
+    def committed(self) -> list[tuple[Checkpoint, Metrics]]:
+        """Every whole checkpoint with its metrics as JSON keeps them, oldest first."""
+        hidden = [name for name in self.folder.names() if name[0] == "." and name[-5:] == ".json"]
+        records = []
+        for name, data in zip(hidden, self.folder.read_all(hidden), strict=True):
+            try:
+                record = json.loads(data)
+                records.append((record["committed_at"], name[1:-5], record))
+            except (ValueError, KeyError, TypeError):
+                continue  # Somebody else's file, or one cut short where writes are not atomic.
+            check_format(record["format"], FORMAT, self.folder.join(name))
+        records.sort(key=lambda each: each[:2])
+        return [(Checkpoint.at(self.folder / name), r["metrics"]) for _, name, r in records]
+
+    def delete(self, name: str) -> None:
+        folder = self.folder
+        folder.remove(record_of(name))
+        if folder.is_local:
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(folder.join(name), folder.join(PARTIAL + name))
+        else:
+            folder.write(PARTIAL + name, b"")
+        self._discard(name)
+
+    def discard_partial(self) -> None:
+        """Remove what killed writers left. No writer may be at work."""
+        for name in self.folder.names():
+            if name.startswith(PARTIAL):
+                self._discard(name.removeprefix(PARTIAL))
+
+    def _discard(self, name: str) -> None:
+        if not self.folder.is_local:
+            self.folder.remove(name)
+        self.folder.remove(PARTIAL + name)
+
+    def _without_own(self, source: str, entries: list[str]) -> list[str]:
+        """A run may report its working folder, in which its earlier checkpoints are."""
+        own = os.path.realpath(self.folder.path)
+        if source == own:
+            stored = {name for name in entries if record_of(name) in entries}
+            stored |= set(map(record_of, stored))
+            return [name for name in entries if name not in stored and not name.startswith(PARTIAL)]
+        if os.path.commonpath([source, own]) == source:
+            raise ValueError(f"The checkpoint {source} contains the folder that it is to be put in")
+        return entries
