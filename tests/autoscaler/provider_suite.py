@@ -39,7 +39,8 @@ def states(provider):
 
 class ProviderSuite:
     @pytest.fixture(scope="class")
-    def address(self):
+    @classmethod
+    def address(cls):
         """The address of a head with the token in RAY_AUTH_TOKEN."""
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0})
         yield cluster.address

@@ -35,6 +35,7 @@ class Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, omit_def
 
 class Auth(Section):
     ssh_user: str = ""
+    ssh_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     ssh_private_key: str = ""
     ssh_public_key: str = ""
     ssh_proxy_command: str = ""
@@ -85,6 +86,8 @@ class ClusterConfig(Section, kw_only=True):
     # None leaves it to the provider how a node is started.
     head_start_ray_commands: list[str] | None = None
     worker_start_ray_commands: list[str] | None = None
+    # Give the nodes the very build of skate that launches the cluster.
+    ship_skate: bool = True
     no_restart: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
     # Known only so that an empty one passes.
