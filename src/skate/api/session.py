@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from skate import alias, version
 from skate.api import discovery, environments
-from skate.api.job_config import JobConfig
+from skate.api.job_config import JobConfig, with_submitted
 from skate.api.node_settings import describe_node, spill_dir_of
 from skate.exceptions import RaySystemError
 from skate.runtime import current
@@ -140,7 +140,10 @@ def init(
             raise RuntimeError("init was called twice; pass ignore_reinit_error=True to allow it")
         job_config = job_config or JobConfig()
         job = _describe_job(namespace, job_config, log_to_driver)
-        job.env, packages = _job_environment(job_config.runtime_env, runtime_env)
+        cluster = _cluster_at(address, _temp_dir)
+        layers = (job_config.runtime_env, runtime_env)
+        # A runtime of its own would lack a submitted job's packages, and inherits its variables.
+        job.env, packages = _job_environment(*with_submitted(*layers) if cluster else layers)
         if logging_config:
             logging_config._apply()
             job.logging_setup = pickle.dumps(logging_config._apply)
@@ -155,7 +158,7 @@ def init(
             "spill_dir": spill_dir or spill_dir_of(_system_config),
         }
         describe = functools.partial(describe_node, ip=_node_ip_address, temp_dir=_temp_dir)
-        if cluster := _cluster_at(address, _temp_dir):
+        if cluster:
             if given := [name for name, value in of_node.items() if value not in (None, {})]:
                 raise ValueError(
                     f"init is joining the cluster at {cluster}, so it cannot take {given[0]}; "
