@@ -1,0 +1,1 @@
+"""Hooks for a program's own code."""
