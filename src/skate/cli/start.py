@@ -167,10 +167,9 @@ class _Starter:
         if wanted is False or (wanted is None and dashboard.missing_libraries()):
             publish_url(address, "")  # The stored state may have an earlier one.
             return []
-        folder = os.path.join(self._folder, f"head-{parse_address(address)[1]}")
         log = self._log("dashboard", address)
         place = (flags.dashboard_host, flags.dashboard_port)
-        server = dashboard.start(address, head.pid, self._node.id, folder, *place, log)
+        server = dashboard.start(address, head.pid, self._node.id, *place, log)
         self._record(server.pid, role="dashboard", address=address, log=log)
         return [server.directions]
 

@@ -1,56 +1,49 @@
 """What a route knows of the head that it serves."""
 
 import asyncio
-from typing import Any, TypeVar
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final, TypeVar
 
 from starlette.datastructures import State
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from skate.dashboard import lookup
 from skate.dashboard.launch import Settings
-from skate.wire.control_messages import Keys, KeyValue, KvDelete, KvGet, KvList, KvPut
-from skate.wire.messages import Answer
+from skate.state.reader import Reader
 
-A = TypeVar("A", bound=Answer)
+T = TypeVar("T")
+
+# A node that does not respond holds up each question to it for seconds.
+_MOST_READS_AT_ONCE: Final = 32
 
 
 class Head:
-    """Whatever asks control raises ConnectionError while control is away."""
-
     def __init__(self, settings: Settings) -> None:
         self.address = settings.address
         self.node_id = settings.node_id
-        self.url = settings.url
-        # For files that outlast the head. Whoever needs it makes it.
-        self.folder = settings.folder
+        # For quick questions from any thread.
+        self.reader = Reader(self.address)
         # For what the `lifespan` of a module of routes makes.
         self.state = State()
+        self._threads = ThreadPoolExecutor(_MOST_READS_AT_ONCE)
+        self._of_thread = threading.local()
 
-    async def ask(self, answer: type[A], request: Any, *fields: object) -> A:
-        return await asyncio.to_thread(lookup.ask, self.address, answer, request, *fields)
+    async def read(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function(reader, *arguments)` on a thread, with a reader that nobody else has."""
 
-    async def kv_get(self, key: str, namespace: str) -> bytes | None:
-        return (await self.ask(KeyValue, KvGet, _space(namespace), key.encode())).value
+        def call() -> T:
+            if not hasattr(self._of_thread, "reader"):
+                self._of_thread.reader = Reader(self.address)
+            return function(self._of_thread.reader, *arguments)
 
-    async def kv_put(self, key: str, value: bytes, namespace: str) -> None:
-        await self.ask(Keys, KvPut, _space(namespace), key.encode(), value, True)
-
-    async def kv_delete(self, key: str, namespace: str) -> None:
-        await self.ask(Keys, KvDelete, _space(namespace), key.encode(), False)
-
-    async def kv_items(self, prefix: str, namespace: str) -> dict[str, bytes]:
-        space = _space(namespace)
-        items = {}
-        for key in (await self.ask(Keys, KvList, space, prefix.encode(), True)).keys:
-            if (value := (await self.ask(KeyValue, KvGet, space, key)).value) is not None:
-                items[key.decode(errors="replace")] = value
-        return items
+        try:
+            return await asyncio.wrap_future(self._threads.submit(call))
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
 
 
 def head_of(connection: HTTPConnection) -> Head:
     head: Head = connection.app.state.head
     return head
-
-
-def _space(namespace: str) -> bytes:
-    return f"user:{namespace}".encode()

@@ -25,8 +25,6 @@ class Settings(msgspec.Struct):
     # Control's.
     address: str
     node_id: str
-    folder: str
-    url: str
     first_code: str
 
 
@@ -61,7 +59,6 @@ def start(
     address: str,
     head_pid: int,
     node_id: str,
-    folder: str,
     host: str | None = None,
     port: int | None = None,
     log_path: str | None = None,
@@ -71,7 +68,7 @@ def start(
         ip, port = listener.getsockname()[:2]
         ip = parse_address(address)[0] if ip in ("0.0.0.0", "::") else ip
         url = f"http://{format_address(ip, port)}"
-        settings = Settings(address, node_id, folder, url, os.urandom(16).hex())
+        settings = Settings(address, node_id, os.urandom(16).hex())
         lookup.publish_url(address, url)
         head_exit = system.watch_exit(head_pid)
         try:

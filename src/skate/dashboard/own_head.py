@@ -40,7 +40,7 @@ class OwnHead:
             self.address = control.address
             head = launch.start_node(ConfigureNode(node, self.address, os.getpid()))
             self._pids.append(head.pid)
-            self.server = dashboard.start(self.address, head.pid, node.id, folder, host, port)
+            self.server = dashboard.start(self.address, head.pid, node.id, host, port)
             self._pids.append(self.server.pid)
         except BaseException:
             self.stop()

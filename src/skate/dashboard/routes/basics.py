@@ -11,11 +11,12 @@ from skate.dashboard.guard import HEALTH_PATHS, SIGN_IN_PATH, refusal
 from skate.dashboard.head import head_of
 from skate.dashboard.replies import json_reply
 from skate.dashboard.sessions import SESSION_SECONDS, Sessions
+from skate.state.reader import Reader
 
 
 async def check_health(request: Request) -> Response:
     try:
-        await head_of(request).kv_get("", "dashboard")
+        await head_of(request).read(Reader.kv_get, "")
     except OSError:  # Its text has an address, and this reader may be anybody.
         return PlainTextResponse("The head's control process does not answer.", 503)
     return PlainTextResponse("success")

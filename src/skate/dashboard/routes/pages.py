@@ -10,7 +10,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from skate.dashboard.head import head_of
+from skate.dashboard.lookup import NAMESPACE
 from skate.dashboard.replies import json_reply
+from skate.state.reader import Reader
 
 _STATIC: Final = Path(__file__).parent.parent / "static"
 
@@ -27,8 +29,15 @@ async def get_published(request: Request) -> Response:
     """Return the JSON values under `<library>/` in the namespace `dashboard`, by their keys."""
     library = f"{request.path_params['library']}/"
     prefix = library + request.query_params.get("prefix", "")
-    items = await head_of(request).kv_items(prefix, "dashboard")
-    return json_reply({key.removeprefix(library): msgspec.Raw(v) for key, v in items.items()})
+
+    def read(reader: Reader) -> dict[str, msgspec.Raw]:
+        return {
+            key.decode().removeprefix(library): msgspec.Raw(value)
+            for key in reader.kv_list(prefix, NAMESPACE)
+            if (value := reader.kv_get(key, NAMESPACE))
+        }
+
+    return json_reply(await head_of(request).read(read))
 
 
 ROUTES = [

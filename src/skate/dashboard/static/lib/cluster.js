@@ -22,7 +22,7 @@ export function idLink(page, id) {
   return id ? h("a", { href: href(page, id), title: id }, h("code", {}, abridged(page, id))) : null;
 }
 
-// Ids of one cluster, other than nodes', may begin or end alike.
+// The ids of a cluster's tasks, actors and objects differ only in their first 16 digits.
 function abridged(page, id) {
   if (page === "jobs") return id;
   return page === "nodes" ? id.slice(0, 8) : shortId(id);
@@ -48,14 +48,17 @@ export function unknown(what) {
   return empty(`There is no such ${what}`, "The head keeps only the latest of those that have ended.");
 }
 
-/** What `skate explain` says, with its ids as links. */
+/** What `skate explain` says, with its ids as links. The tone may be a function of the text. */
 export function findings(title, paragraphs, tone = "wait") {
   const linked = (part, index) => {
     const page = index % 2 === 1 && PAGE_OF_ID_LENGTH[part.length];
     return page ? idLink(page, part) : part;
   };
-  const paragraph = (text) => h("p", {}, text.split(/\b([0-9a-f]{32,56})\b/).map(linked));
-  return paragraphs.length > 0 && card(title, h("div", { class: `findings ${tone}` }, paragraphs.map(paragraph)));
+  const paragraph = (text) => {
+    const itsTone = typeof tone === "function" ? tone(text) : tone;
+    return h("p", { class: itsTone }, text.split(/\b([0-9a-f]{32,56})\b/).map(linked));
+  };
+  return paragraphs.length > 0 && card(title, h("div", { class: "findings" }, paragraphs.map(paragraph)));
 }
 
 /** A card with a log, or with the reason why it cannot be read: its node may be gone. */

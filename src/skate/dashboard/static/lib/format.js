@@ -43,4 +43,4 @@ export const ago = orDash((time) => {
   return seconds < 1 ? "just now" : `${duration(seconds)} ago`;
 });
 
-export const shortId = orDash((id) => id.slice(0, 12));
+export const shortId = orDash((id) => id.slice(0, 16));

@@ -81,7 +81,7 @@ class DataTable extends Widget {
     if (shown === count && total <= rows.length) return null;
     const turn = (text, step, disabled) =>
       h("button", { disabled, onclick: () => this.change({ page: this.page + step }) }, text);
-    const more = total > rows.length ? ` shown here; there are ${number(total)}` : "";
+    const more = total > rows.length ? ", and there are more" : "";
     return h(
       "footer",
       {},

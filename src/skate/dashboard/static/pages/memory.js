@@ -5,12 +5,13 @@ import { bytes, number, percent, shortId } from "../lib/format.js";
 import { card, stats, table } from "../lib/parts.js";
 
 function holder({ type, pid, actor_id }) {
+  if (!type) return "its node";
   const text = `${actor_id ? "actor" : type.toLowerCase()} ${pid}`;
   return actor_id ? h("a", { href: href("actors", actor_id) }, text) : text;
 }
 
 async function list(route) {
-  const [machines, samples, { holders, largest, count }] = await Promise.all([
+  const [machines, samples, { holders, largest, count, silent }] = await Promise.all([
     get("api/view/machines"),
     cluster.getHistory(route),
     get("api/view/objects"),
@@ -37,6 +38,7 @@ async function list(route) {
       { label: "Spilled to disk", value: bytes(total("spilled")), tone: total("spilled") ? "warn" : "" },
       { label: "Objects", value: number(count), hint: "that something refers to" },
     ]),
+    cluster.findings("Not counted", silent.map((who) => `No response came from ${who}.`), "warn"),
     h(
       "div",
       { class: "columns" },

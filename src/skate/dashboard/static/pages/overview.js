@@ -24,6 +24,16 @@ function headline(status, counts, samples) {
   ]);
 }
 
+/** A traceback shrinks to its last line. The id before it leads to the whole. */
+function inBrief(paragraph) {
+  const lines = paragraph.replace(" One of them:\n", " ").trimEnd().split("\n");
+  return paragraph.includes("Traceback") ? `${lines[0]} ${lines.at(-1)}` : lines.join("\n");
+}
+
+function toneOfFinding(text) {
+  return text.startsWith("Nothing") ? "good" : /^\S+ x .* (FAILED|DEAD|LOST)\./.test(text) ? "bad" : "wait";
+}
+
 function resourceTable({ resources }) {
   const use = ([name, { used, total }]) =>
     meter(used, total, `${cluster.amount(name, used)} of ${cluster.amount(name, total)}`);
@@ -63,7 +73,7 @@ export default {
     const range = () => cluster.rangeChoices("overview", route);
     return [
       headline(status, counts, samples),
-      cluster.findings("Needs attention", findings),
+      cluster.findings("What waits or has failed", findings.map(inBrief), toneOfFinding),
       h(
         "div",
         { class: "columns", "data-key": "charts" },

@@ -1,0 +1,60 @@
+"""The server that `init` starts, and only when asked."""
+
+import re
+import socket
+
+import httpx
+import pytest
+from support import files_under, get, wait_until
+
+import skate as ray
+from skate.dashboard import launch
+
+
+def test_plain_init_pays_nothing(start_driver):
+    source = """
+        import sys, skate
+        context = skate.init()
+        assert context.dashboard_url is None
+        assert not [name for name in sys.modules if "dashboard" in name or "starlette" in name]
+    """
+    start_driver(source).finish()
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+def test_all_goes_with_the_driver(start_driver, tmp_path, gate, ending):
+    source = """
+        import sys, skate, support
+        skate.init(dashboard_port=0, _temp_dir=sys.argv[1])
+        print("started", flush=True)
+        support.Gate(sys.argv[2]).pass_through()
+    """
+    driver = start_driver(source, tmp_path / "temp", tmp_path / "gate")
+    driver.wait_for_output("started")
+    link = re.search(r"http\S+/sign-in\S+", driver.stderr)[0]
+    with httpx.Client(follow_redirects=True, trust_env=False, timeout=30) as browser:
+        assert "<title>skate</title>" in browser.get(link).text
+    driver.process.kill() if ending == "kill" else gate.open()
+    wait_until(lambda: not driver.processes(), "its processes end")
+    assert not files_under(tmp_path / "temp")
+    assert "Traceback" not in driver.stderr
+
+
+def test_only_the_default_port_gives_way(start_runtime, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        with pytest.raises(OSError, match="choose another dashboard port"):
+            start_runtime(include_dashboard=True, dashboard_port=port, _temp_dir=str(tmp_path))
+        assert not ray.is_initialized()
+        assert not files_under(tmp_path)
+        monkeypatch.setattr(launch, "DEFAULT_PORT", port)
+        context = start_runtime(include_dashboard=True)
+    assert context["webui_url"] == context.dashboard_url != f"127.0.0.1:{port}"
+    assert get(ray.remote(lambda: 7).remote()) == 7
+
+
+def test_missing_library_is_named(start_runtime, monkeypatch):
+    monkeypatch.setattr(launch, "_LIBRARIES", "starlette no_such_library")
+    with pytest.raises(ImportError, match=r"no_such_library .* 'default' extra"):
+        start_runtime(include_dashboard=True)
+    assert start_runtime(dashboard_host="127.0.0.1").dashboard_url is None
