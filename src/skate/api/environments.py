@@ -140,6 +140,8 @@ def resolve(spec: Mapping[str, Any] | None, parent: Env, pack: Packer | None = N
 def describe(env: Env) -> RuntimeEnv:
     """Return an environment in the form that users write."""
     pip = {"packages": list(env.requirements), "pip_install_options": list(env.install_options)}
+    if env.constraints:
+        pip["constraints"] = list(env.constraints)
     return RuntimeEnv(
         env_vars=dict(env.env_vars) or None,
         working_dir=env.working_dir or None,
@@ -158,10 +160,12 @@ def _strings(key: str, values: Any) -> list[str]:
 
 def _requirements(installer: str, spec: Any) -> dict[str, tuple[str, ...]]:
     options: list[str] = []
+    pins: list[str] = []
     if isinstance(spec, Mapping):
         prefix = "pip" if installer == "pip" else "uv_pip"
         known = {
             "packages",
+            "constraints",
             f"{prefix}_install_options",
             f"{installer}_check",
             f"{installer}_version",
@@ -171,6 +175,7 @@ def _requirements(installer: str, spec: Any) -> dict[str, tuple[str, ...]]:
                 f"{installer} takes 'packages', and at most {sorted(known)}, not {[*spec]}"
             )
         options = _strings(f"{prefix}_install_options", spec.get(f"{prefix}_install_options", ()))
+        pins = _strings("constraints", spec.get("constraints", ()))
         spec = spec["packages"]
     # In a list, the names of files are left for the node, where they mean the working folder's.
     lines, constraints = (
@@ -181,6 +186,6 @@ def _requirements(installer: str, spec: Any) -> dict[str, tuple[str, ...]]:
     words = [word for option in options for word in shlex.split(option)]
     return {
         "requirements": tuple(_strings(installer, lines)),
-        "constraints": tuple(constraints),
+        "constraints": (*pins, *constraints),
         "install_options": tuple(words),
     }

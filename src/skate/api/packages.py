@@ -38,7 +38,7 @@ def pack(path: str, keep_top: bool, excludes: list[str]) -> tuple[str, bytes]:
     else:
         suffix, data = ".zip", _zip(files, os.path.dirname(path) if keep_top else path)
     # A folder's own content is never mistaken for an archive's single top folder.
-    kind = "pkg" if files == [path] else "dir"
+    kind = "archive" if files == [path] else "dir"
     return f"_ray_{kind}_{hashlib.sha256(data).hexdigest()[:32]}{suffix}", data
 
 

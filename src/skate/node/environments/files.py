@@ -36,7 +36,8 @@ class Workshop:
                 if not self.has(uri):
                     self._unpack(uri, contents.get(uri), deadline)
         working_dir = self._place(env.working_dir) if env.working_dir else ""
-        if working_dir and "_ray_dir_" not in env.working_dir:
+        # What a client has packed from a folder is that folder, even if it holds just one other.
+        if working_dir and not env.working_dir.startswith(("gcs://_ray_dir_", "gcs://_ray_pkg_")):
             working_dir = archives.sole_folder(working_dir)
         search_path = tuple(filter(None, (working_dir, *map(self._place, env.py_modules))))
         # An archive from elsewhere, as from GitHub, may have its modules inside one top folder.

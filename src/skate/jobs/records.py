@@ -1,0 +1,102 @@
+"""The stored facts about a job: its submission, its start, its end, and its driver.
+
+Each is written once, and the first writer wins. So the server and the supervisor need no lock
+between them, and no late write can bring a job back to life. Add fields, but change none.
+"""
+
+import time
+from typing import Any, Final, Protocol, TypeVar
+
+import msgspec
+
+from skate.jobs.models import DriverInfo, JobStatus
+
+FORMAT_VERSION: Final = 1
+SUBMISSIONS: Final = "skate-job-submissions"
+STOPPED_MESSAGE: Final = "Job was intentionally stopped."
+_FACTS: Final = "skate-job-facts"
+
+
+class KeyValues(Protocol):
+    def kv_get(self, key: str, namespace: str) -> bytes | None: ...
+    def kv_put(self, key: str, value: bytes, namespace: str, overwrite: bool = True) -> bool: ...
+    def kv_del(self, key: str, namespace: str, prefix: bool = False) -> object: ...
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Submission(msgspec.Struct, kw_only=True):
+    version: int = FORMAT_VERSION
+    id: str
+    # Names all else that is stored. Unlike the id, it is never used again after a deletion.
+    run: str
+    entrypoint: str
+    runtime_env: dict[str, Any]
+    metadata: dict[str, str]
+    # The options of its supervisor that say where it may run.
+    placement: dict[str, Any]
+    time: int = msgspec.field(default_factory=now)
+
+
+class Start(msgspec.Struct):
+    # None if it was called off, and must never start.
+    node_id: str | None
+
+
+class End(msgspec.Struct):
+    status: JobStatus
+    message: str
+    error_type: str | None = None
+    exit_code: int | None = None
+    time: int = msgspec.field(default_factory=now)
+
+
+class LastDriver(msgspec.Struct):
+    """Noted after the end, since control soon forgets a driver."""
+
+    info: DriverInfo | None
+
+
+_NAMES: Final = {Start: "start", End: "end", LastDriver: "driver"}
+Fact = TypeVar("Fact", Start, End, LastDriver)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def add(kv: KeyValues, job: Submission) -> bool:
+    """Say whether its id was free."""
+    return not kv.kv_put(job.id, msgspec.json.encode(job), SUBMISSIONS, overwrite=False)
+
+
+def find(kv: KeyValues, id: str) -> Submission | None:
+    if (stored := kv.kv_get(id, SUBMISSIONS)) is None:
+        return None
+    if msgspec.json.decode(stored, type=_Versioned).version > FORMAT_VERSION:
+        raise ValueError(f"The job {id} was stored by a newer version of skate")
+    return msgspec.json.decode(stored, type=Submission)
+
+
+def exists(kv: KeyValues, job: Submission) -> bool:
+    stored = find(kv, job.id)
+    return stored is not None and stored.run == job.run
+
+
+def note(kv: KeyValues, job: Submission, fact: Fact) -> bool:
+    """Say whether it was the first fact of its kind, and so holds."""
+    key = f"{job.run}/{_NAMES[type(fact)]}"
+    return not kv.kv_put(key, msgspec.json.encode(fact), _FACTS, overwrite=False)
+
+
+def read(kv: KeyValues, job: Submission, kind: type[Fact]) -> Fact | None:
+    stored = kv.kv_get(f"{job.run}/{_NAMES[kind]}", _FACTS)
+    return None if stored is None else msgspec.json.decode(stored, type=kind)
+
+
+def remove(kv: KeyValues, job: Submission) -> None:
+    kv.kv_del(job.id, SUBMISSIONS)
+    for name in _NAMES.values():
+        kv.kv_del(f"{job.run}/{name}", _FACTS)
