@@ -28,6 +28,8 @@ class Suite:
     timeout: float
     results: Results = field(default_factory=Results)
     failed: bool = False
+    _run: int = 0
+    """Counted from 0. Cases that draw random numbers take it as their seed."""
 
     def run(self, runs: int) -> None:
         groups = defaultdict(list)
@@ -36,6 +38,7 @@ class Suite:
         used = [engine for engine in self.engines if self._uses(engine) and self._permitted(engine)]
         pythons = {engine: self._prepare(engine) for engine in used}
         for run in range(runs):
+            self._run = run
             # Taking turns to go first evens out whatever one engine leaves behind for the next.
             engines = list(reversed(pythons) if run % 2 else pythons)
             for group, cases in groups.items():
@@ -89,7 +92,8 @@ class Suite:
         program = engine.own_program or (*engine.launcher, str(group.program))
         prefix = [*self.wrapper, *engine.prefix, *group.prefix]
         command = [*prefix, python, *program, *([] if group.whole else names)]
-        output, error = launch(command, {"BENCHMARK_SECONDS": str(self.seconds)}, self.timeout)
+        variables = {"BENCHMARK_SECONDS": str(self.seconds), "BENCHMARK_RUN": str(self._run)}
+        output, error = launch(command, variables, self.timeout)
         figures = {name: float(value) for name, value in FIGURE.findall(output)}
         if group.whole:
             # A program may print its time and only then find that its answer is wrong.

@@ -23,6 +23,7 @@ _NAMES_IN = {
     "skate.api.session": ("init", "is_initialized", "shutdown"),
     "skate.runtime.object_ref": ("ObjectID", "ObjectRef"),
     "skate.runtime.streams": ("DynamicObjectRefGenerator", "ObjectRefGenerator"),
+    "skate.state.timeline": ("timeline",),
     "skate.wire.ids": (
         "ActorClassID",
         "ActorID",
@@ -52,6 +53,7 @@ _SUBMODULES = (
     "runtime_context",
     "runtime_env",
     "serve",
+    "state",
     "train",
     "tune",
     "types",
@@ -93,6 +95,7 @@ if TYPE_CHECKING:
     from skate.runtime.object_ref import ObjectRef as ObjectRef
     from skate.runtime.streams import DynamicObjectRefGenerator as DynamicObjectRefGenerator
     from skate.runtime.streams import ObjectRefGenerator as ObjectRefGenerator
+    from skate.state.timeline import timeline as timeline
     from skate.wire.ids import ActorClassID as ActorClassID
     from skate.wire.ids import ActorID as ActorID
     from skate.wire.ids import FunctionID as FunctionID

@@ -125,6 +125,10 @@ def get_resource_ids() -> dict[str, list[tuple[int, float]]]:
     return {name: [(0, amount)] for name, amount in assigned.items()}
 
 
+def get_dashboard_url() -> str | None:
+    return skate.init(ignore_reinit_error=True).dashboard_url if skate.is_initialized() else None
+
+
 def _public(names: str) -> dict[str, object]:
     return {name: getattr(skate, name) for name in names.split()}
 
@@ -135,7 +139,7 @@ def _worker() -> dict[str, object]:
         **_public("kill put remote shutdown wait"),
         "Worker": Worker,
         "global_worker": global_worker,
-        "get_dashboard_url": lambda: None,
+        "get_dashboard_url": get_dashboard_url,
         "get_resource_ids": get_resource_ids,
     }
 
@@ -203,7 +207,6 @@ _MODULES: dict[str, Callable[[], dict[str, object]]] = {
     "ray.internal": lambda: {"free": free},
     "ray.internal.internal_api": lambda: {"free": free},
     "ray.ray_constants": _constants,
-    "ray.state": _state,
     "ray.util.client": lambda: {"ray": _Client()},
     "ray.worker": _worker,
 }

@@ -46,7 +46,7 @@ class Head:
     def add_task(self, node, state=RUNNING, **fields):
         kind = encode(TaskKind(1, DRIVER, "NORMAL_TASK", "f", "f"))
         row = TaskRow(next(self.ids), kind, NOTHING, 0, 0, state, node=node, **fields)
-        self.tell(1, c.TaskRows(1, b"", 0, encode([row])))
+        self.tell(1, c.TaskRows(1, encode([row])))
         return row.id
 
     def places(self, *tasks):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 import sys
 from types import SimpleNamespace
 from unittest import mock
@@ -162,8 +163,8 @@ def stand_ins(current):
     )
     allocator = SimpleNamespace(capacity=0, free_bytes=0)
     replacements = {
-        "time": SimpleNamespace(monotonic=lambda: current().now),
-        "os": SimpleNamespace(dup=same, close=_nothing, urandom=bytes),
+        "time": SimpleNamespace(monotonic=lambda: current().now, time=lambda: current().now),
+        "os": SimpleNamespace(dup=same, close=_nothing, urandom=bytes, path=os.path),
         "system": SimpleNamespace(
             RECEIVE_NOW=0,
             SEND_NOW=0,

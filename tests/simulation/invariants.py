@@ -157,4 +157,4 @@ def _snapshot(control):
     lives = [actor.life for actor in control.actors.living.values()]
     books = [(dict(b.uncommitted), b.use) for b in control.members.books.values()]
     tables = (control.groups.living, control.jobs.running, control.members.infos)
-    return encode([lives, books, tables, [*control.tasks._all()]])
+    return encode([lives, books, tables, [*control.tasks._candidates(c.TaskFilter())]])

@@ -240,7 +240,7 @@ class Process(Host):
                 self.tell(m.Drop(call[1]))
 
     def _report(self, row):
-        self.tell(c.TaskRows(self.job.id, b"", 0, encode([row])))
+        self.tell(c.TaskRows(self.job.id, encode([row])))
 
     def _on_line_news(self, news):
         line = next((line for line in self.lines.values() if line.id == news.line), None)

@@ -93,7 +93,7 @@ def check_nothing_left(world):
         "groups": control.groups.living,
         "demand": control.demand._wants,
         "searches": control.searches._open,
-        "task rows": list(control.tasks._all()),
+        "task rows": list(control.tasks._candidates(c.TaskFilter())),
         "stored records": [
             k for k in world.stored if k.startswith(("actor/", "life/", "group/", "job/"))
         ],

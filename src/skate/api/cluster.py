@@ -8,7 +8,7 @@ from skate.api.placement_groups import describe_group
 from skate.runtime import current
 from skate.runtime.object_ref import ObjectRef
 from skate.wire.control_messages import ActorNames, GetLoad, ListActors, Load
-from skate.wire.packets import Packed, home_of
+from skate.wire.packets import Packed, home_of, size_of
 from skate.wire.records import Shape
 from skate.wire.shapes import as_floats
 
@@ -100,9 +100,8 @@ def get_object_locations(
     locations = {}
     for ref in obj_refs:
         payload, node_ids = ref._payload, []
-        size = len(payload) if isinstance(payload, bytes) else 0
+        size = size_of(payload or b"")
         if isinstance(payload, Packed):
-            size = len(payload.data) + sum(map(len, payload.buffers)) + sum(payload.sizes)
             home = infos.get(home_of(payload.block))
             node_ids = [home.id] if home and not home.death else []
         locations[ref] = {"node_ids": node_ids, "object_size": size}

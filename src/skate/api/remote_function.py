@@ -84,9 +84,8 @@ class RemoteFunction(RemoteCallable[P, R_co]):
         shape = opts.shape_of(options, 1, core.env)
         line = core.caller.task_line(shape)
         name = options.get("name") or self._name
-        kind = TaskKind(
-            core.job.id, core.process, "NORMAL_TASK", self._name, name, 0, shape.resources
-        )
+        needs = (shape.resources, shape.selectors, shape.group, shape.bundle)
+        kind = TaskKind(core.job.id, core.process, "NORMAL_TASK", self._name, name, 0, *needs)
         code = self._published.ref(core)
         return Callee(
             line,

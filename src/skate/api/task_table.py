@@ -5,8 +5,6 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
-import msgspec
-
 from skate.api import options as opts
 from skate.api import session
 from skate.exceptions import RaySystemError
@@ -15,10 +13,10 @@ from skate.runtime.core import Core
 from skate.runtime.journal import Described, summarize
 from skate.runtime.object_ref import ObjectRef, new_ref, resolve
 from skate.wire import control_messages as c
-from skate.wire.ids import NUMBER_SIZE, ActorID, BaseID, JobID, TaskID, UniqueID
+from skate.wire.ids import ActorID, BaseID, JobID, TaskID, UniqueID
 from skate.wire.messages import Answer
 from skate.wire.packets import NOTHING, encode
-from skate.wire.records import TASK_STATES, TaskKind, TaskRow
+from skate.wire.records import TASK_STATES, TaskKind, TaskRow, kind_of
 from skate.wire.shapes import as_floats
 
 
@@ -195,12 +193,7 @@ def _hex(id: str | BaseID) -> str:
 
 
 def _number(kind: type[BaseID], id: str | BaseID) -> int:
-    """Return the number in an id; -1, which nothing has, if it is not one of this cluster's."""
-    try:
-        number = int.from_bytes(kind.from_hex(_hex(id)).binary()[:NUMBER_SIZE])
-    except ValueError:
-        raise ValueError(f"{id!r} is not a {kind.__name__}") from None
-    return number if kind.of(number, session.core().session).hex() == _hex(id).lower() else -1
+    return kind.number_in(_hex(id), session.core().session)
 
 
 def _records(core: Core, answer: c.Tasks) -> list[TaskRecord]:
@@ -209,7 +202,7 @@ def _records(core: Core, answer: c.Tasks) -> list[TaskRecord]:
 
     records = []
     for row in answer.rows:
-        kind = msgspec.msgpack.decode(row.kind, type=TaskKind)
+        kind = kind_of(row.kind)
         dependencies = [spell(UniqueID, id) for id in row.dependencies]
         args, kwargs = _arguments(row.args, dependencies)
         has_returns = kind.type in ("NORMAL_TASK", "ACTOR_TASK")

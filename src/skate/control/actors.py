@@ -1,6 +1,6 @@
 """The table of actors: their names, where they run, and whether one that has died restarts."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Final, TypeVar
@@ -14,6 +14,7 @@ from skate.wire.ids import ActorID
 from skate.wire.messages import Answer
 from skate.wire.packets import Packed, failure, home_of, node_of
 from skate.wire.records import FAILED, FINISHED, QUEUED, RUNNING, ActorSpec, Amounts, Shape
+from skate.wire.state_messages import ActorSummaries, ActorSummary, GetActors
 
 if TYPE_CHECKING:
     from skate.control.control import Control
@@ -42,6 +43,9 @@ class Life(msgspec.Struct):
     doomed: bool = False
     # The last request to kill it, which may be sent again.
     killed_by: int = 0
+    # Of its latest process.
+    pid: int = 0
+    created: float = 0.0
 
 
 class Actor:
@@ -51,6 +55,19 @@ class Actor:
         self.spec = spec
         self.life = life
         self.watchers: set[int] = set()
+
+    def summary(self) -> ActorSummary:
+        spec, life = self.spec, self.life
+        state = "RESTARTING" if life.restarts else "PENDING_CREATION"
+        if life.constructed or not life.ready:
+            state = "ALIVE" if life.ready else "DEPENDENCIES_UNREADY"
+        return ActorSummary(
+            *(spec.id, spec.job.id, spec.class_name, spec.name, spec.namespace, spec.detached),
+            *(spec.shape, spec.dependencies, state, life.started, life.held),
+            *(life.node, life.pid, life.restarts),
+            life.error.error or "" if life.error else "",
+            life.created,
+        )
 
 
 class ActorTable:
@@ -68,7 +85,9 @@ class ActorTable:
         self._placed_at: dict[int, float] = {}
         # Why the most recent dead died. Stored, or a creation that is sent again would revive one.
         self._epitaphs = OrderedDict(control.restore("epitaph", tuple[int, Packed]))
+        self._dead: deque[ActorSummary] = deque(maxlen=_EPITAPHS_KEPT)
         control.handlers |= {
+            GetActors: self._on_get,
             c.CreateActor: self._on_create,
             c.ActorReady: self._on_ready,
             c.FindActor: self._on_find,
@@ -186,7 +205,7 @@ class ActorTable:
     def _on_create(self, node: int, message: c.CreateActor) -> None:
         control, spec = self._control, message.spec
         if spec.id not in self.living and spec.id not in self._epitaphs:
-            actor = self._add(spec, Life(spec.id))
+            actor = self._add(spec, Life(spec.id, created=control.wall_clock()))
             actor.watchers.add(node)
             control.save(f"actor/{spec.id}", spec)
             self._save(actor)
@@ -207,6 +226,10 @@ class ActorTable:
             actor.life.ready = True
             self._save(actor)
             self._wait(actor)
+
+    def _on_get(self, reader: int, request: GetActors) -> None:
+        summaries = [*map(Actor.summary, self.living.values()), *reversed(self._dead)]
+        self._control.send(reader, ActorSummaries(request.request, summaries))
 
     def _on_find(self, node: int, message: c.FindActor) -> None:
         actor = self.names.get((message.namespace, message.name))
@@ -240,7 +263,7 @@ class ActorTable:
 
     def _on_started(self, node: int, message: c.ActorStarted) -> None:
         if actor := self._current(node, message.actor, message.incarnation):
-            actor.life.started = True
+            actor.life.started, actor.life.pid = True, message.pid
             actor.life.constructed |= message.constructed
             self._placed_at.pop(message.actor, None)
             self._changed(actor, FINISHED if actor.life.constructed else RUNNING)
@@ -248,14 +271,14 @@ class ActorTable:
     def _on_exited(self, node: int, message: c.ActorExited) -> None:
         if (actor := self._current(node, message.actor, message.incarnation)) is None:
             return
-        self._vacate(actor)
         life, spec = actor.life, actor.spec
         if message.error:
             self._bury(actor, message.error)
             return
         if not message.may_restart or not (message.never_started or self._may_restart(actor)):
-            self._end(actor, message.reason, init_failed=message.init_failed)
+            self._bury(actor, self._death(actor, message.reason, message.init_failed))
             return
+        self._vacate(actor)
         life.restarts += not message.never_started
         life.incarnation += 1
         text = f"The actor {spec.class_name} {message.reason}. It is being restarted."
@@ -350,23 +373,29 @@ class ActorTable:
         life, books = actor.life, self._members.books[actor.life.node]
         books.commit(life.held, -1)
         books.actors.remove(life.id)
+        books.active_at = self._control.now
         self._placed_at.pop(life.id, None)
         if life.held:
             self._members.room_freed()
         life.node, life.held, life.started, life.constructed = 0, (), False, False
         life.doomed = False
 
-    def _end(
-        self, actor: Actor, reason: str, graceful: bool = False, init_failed: bool = False
-    ) -> None:
+    def _end(self, actor: Actor, reason: str, graceful: bool = False) -> None:
         if actor.life.node:
             self._control.send(actor.life.node, c.StopActor(actor.spec.id, graceful))
+        self._bury(actor, self._death(actor, reason))
+
+    def _death(self, actor: Actor, reason: str, init_failed: bool = False) -> Packed:
         text = f"The actor {actor.spec.class_name} {reason}"
-        self._bury(actor, failure(ActorDiedError(self._hex(actor), text, init_failed)))
+        return failure(ActorDiedError(self._hex(actor), text, init_failed))
 
     def _bury(self, actor: Actor, error: Packed) -> None:
         control, spec = self._control, actor.spec
-        control.tasks.actor_changed(spec, actor.life, FAILED)
+        control.tasks.actor_changed(spec, actor.life, FAILED, error.error or "")
+        summary = actor.summary()
+        summary.state, summary.error = "DEAD", error.error or ""
+        summary.ended = control.wall_clock()
+        self._dead.append(summary)
         if actor.life.node:
             self._vacate(actor)
         self._stop_waiting(actor)

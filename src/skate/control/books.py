@@ -15,7 +15,7 @@ class Books:
     def __init__(self, info: NodeInfo, now: float) -> None:
         self.info = info
         self.number = info.number
-        self.heard_at = now
+        self.heard_at = self.active_at = now
         # With the resources that its bundles add.
         self.total = dict(info.resources)
         self.uncommitted = Counter(info.resources)
@@ -28,6 +28,14 @@ class Books:
         self.gpu_room = self.total.get("GPU", 0)
         # How many commitments there are of each amount of GPU.
         self._gpu_shares: Counter[int] = Counter()
+
+    @property
+    def occupation(self) -> str:
+        if self.actors:
+            return "has an actor"
+        if self.bundles or any(self.uncommitted[n] != a for n, a in self.info.resources.items()):
+            return "has a bundle of a placement group"
+        return "has tasks" if self.use.keys() - {"object_store_memory"} else ""
 
     def free(self, name: str) -> int:
         return self.uncommitted[name] - self.use.get(name, 0)

@@ -12,12 +12,14 @@ import msgspec
 
 from skate.control.actors import ActorTable
 from skate.control.demand import Demand
+from skate.control.draining import Draining
 from skate.control.groups import GroupTable
 from skate.control.jobs import JobTable
 from skate.control.kv import KeyValues
 from skate.control.members import Membership
 from skate.control.searches import Searches
 from skate.control.stuck import StuckWork
+from skate.control.surveys import Surveys
 from skate.control.tasks import TaskTable
 from skate.exceptions import (
     ActorPlacementGroupRemoved,
@@ -30,6 +32,7 @@ from skate.wire.messages import Message
 from skate.wire.packets import Packed, encode, failure
 from skate.wire.records import Shape
 from skate.wire.shapes import describe_needs, describe_nodes
+from skate.wire.state_messages import GetSession, Session
 
 T = TypeVar("T")
 
@@ -37,12 +40,20 @@ TICK_SECONDS: Final = 0.1
 
 
 class Control:
-    def __init__(self, stored: Mapping[str, bytes] | None, node_timeout: float = 10.0) -> None:
+    def __init__(
+        self,
+        stored: Mapping[str, bytes] | None,
+        node_timeout: float = 10.0,
+        wall_clock: Callable[[], float] = float,
+    ) -> None:
+        # For the times that people are shown. No decision reads it.
+        self.wall_clock = wall_clock
         # Seconds for which control has been running and able to listen.
         self.now = 0.0
         self.handlers: dict[type[Message], Callable[[int, Any], None]] = {
             Inventory: self._on_inventory,
             OwnerDied: self._on_owner_died,
+            GetSession: lambda reader, ask: self.send(reader, Session(ask.request, self.session)),
         }
         self._stored = stored or {}
         self._durable = stored is not None
@@ -59,6 +70,8 @@ class Control:
         self.actors = ActorTable(self)
         self.demand = Demand(self)
         self.kv = KeyValues(self)
+        self.draining = Draining(self)
+        self._surveys = Surveys(self)
         self._stuck = StuckWork(self)
         self._stored = {}
 
@@ -74,6 +87,7 @@ class Control:
         self.actors.tick()
         self.demand.tick()
         self._stuck.tick()
+        self._surveys.tick()
 
     def finish_turn(self) -> tuple[dict[str, bytes | None], list[tuple[int, Message]]]:
         """Return the changes to store, and the messages to send afterwards."""
@@ -130,6 +144,7 @@ class Control:
         self.groups.node_died(node)
         self.actors.node_died(node, f"was on the node {name}, which {reason}")
         self.demand.forget(node)
+        self.draining.give_up(node, reason)
 
     def job_ended(self, job: int) -> None:
         self.actors.job_ended(job)
@@ -143,6 +158,7 @@ class Control:
         self.groups.reconcile(node, inventory.bundles)
         self.actors.reconcile(node, inventory.actors)
         self.searches.reconcile(node)
+        self.draining.give_up(node, "lost its connection")
         self.members.make_usable(node)
 
     def _on_owner_died(self, _: int, message: OwnerDied) -> None:

@@ -56,6 +56,8 @@ class Demand:
 
     def _on_report(self, node: int, report: c.Report) -> None:
         books = self._members.books[node]
+        if report.active or report.running or books.occupation:
+            books.active_at = self._control.now
         if report.full:
             books.use.clear()
             self.forget(node)
@@ -130,11 +132,13 @@ class Demand:
 
     def _on_get_load(self, reader: int, request: c.GetLoad) -> None:
         control = self._control
-        nodes = []
+        nodes, idle = [], control.draining.idle_seconds()
         for number, info in self._members.infos.items():
             if books := self._members.books.get(number):
                 free = {name: n for name in books.total if (n := books.free(name)) > 0}
-                nodes.append(c.NodeLoad(info, dict(books.total), free))
+                nodes.append(
+                    c.NodeLoad(info, dict(books.total), free, idle[number], books.gpu_room)
+                )
             else:
                 nodes.append(c.NodeLoad(info, {}, {}))
         counts = Counter(control.actors.waiting_counts())

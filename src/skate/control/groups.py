@@ -211,6 +211,7 @@ class GroupTable:
         spec = group.spec
         for node, indices in _by_node(nodes).items():
             books = self._members.books[node]
+            books.active_at = self._control.now
             for index in indices:
                 books.commit(spec.bundles[index], -1)
                 books.remove_bundle(spec.id, index, spec.bundles[index])

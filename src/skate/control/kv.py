@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from skate.wire import control_messages as c
-from skate.wire.records import PACKAGES
+from skate.wire.records import PACKAGE_PINS, PACKAGES
 
 if TYPE_CHECKING:
     from skate.control.control import Control
@@ -31,6 +31,7 @@ class KeyValues:
             envs = {job.env for job in control.jobs.running.values()}
             envs |= {actor.spec.shape.env for actor in control.actors.living.values()}
             needed = {uri.encode() for env in envs for uri in env.packages}
+            needed |= self._spaces[PACKAGE_PINS].keys()
             self._delete(PACKAGES, list(self._spaces[PACKAGES].keys() - needed))
 
     def _on_get(self, node: int, request: c.KvGet) -> None:

@@ -10,18 +10,17 @@ import time
 from typing import Final
 
 from skate.control.control import TICK_SECONDS, Control
+from skate.control.readers import may_ask
 from skate.control.storage import StorageError, StorageUnavailable, open_storage
 from skate.wire import daemon
 from skate.wire.connection import Connection
-from skate.wire.control_messages import Expelled, GetLoad, Join, Joined, ListTasks
+from skate.wire.control_messages import Expelled, Join, Joined
 from skate.wire.loop import Loop
 from skate.wire.messages import ConfigureControl, Message
 from skate.wire.tcp import Listener, TcpConnection, format_address
 from skate.wire.tokens import find_token
 
 _PROBE_SECONDS: Final = 0.5
-# What a connection that is no node may ask.
-_READS = (GetLoad, ListTasks)
 
 _log = logging.getLogger("skate")
 
@@ -33,7 +32,7 @@ class Server:
         token = find_token(create=True)
         self.listener = Listener(loop, (settings.host, settings.port), token, self._on_peer)
         self._storage = open_storage(settings.storage)
-        self._control = Control(self._storage.load(), settings.node_timeout)
+        self._control = Control(self._storage.load(), settings.node_timeout, time.time)
         self._connections: dict[int, Connection] = {}
         self._reader_numbers = itertools.count(-1, -1)
         self._probing: set[int] = set()
@@ -85,7 +84,7 @@ class Server:
         def on_message(message: Message) -> None:
             nonlocal number
             try:
-                if number > 0 or isinstance(message, _READS):
+                if number > 0 or may_ask(message):
                     self._control.handle(number, message)
                 elif isinstance(message, Join) and role == "node":
                     number = self._admit(number, connection, message)
@@ -104,6 +103,8 @@ class Server:
                     # A killed process closes its sockets one by one, so its port may be open yet.
                     for delay in (0, 0.02):
                         self._loop.call_later(delay, functools.partial(self._probe, number))
+                else:
+                    self._control.tasks.reader_left(number)
 
         self._loop.receive(connection, on_message, on_end)
 

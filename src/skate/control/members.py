@@ -82,6 +82,9 @@ class Membership:
 
     def disconnect(self, node: int) -> None:
         self.connected.discard(node)
+        self.withhold(node)
+
+    def withhold(self, node: int) -> None:
         if self.usable.pop(node, None):
             self.capacity_changed()
 
@@ -93,7 +96,7 @@ class Membership:
         self._unfilled.clear()
         self.room_changed = True
 
-    def declare_dead(self, node: int, reason: str) -> None:
+    def declare_dead(self, node: int, reason: str, drained: bool = False) -> None:
         if node not in self.books:
             return
         control, info = self._control, self.infos[node]
@@ -106,7 +109,7 @@ class Membership:
         self._unannounced.pop(node, None)
         # Homes audit every node that the dead one may have given their objects to.
         self.announce()
-        control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}"))
+        control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}", drained))
         control.node_died(node, info.id, reason)
         del self.books[node]
 

@@ -58,7 +58,9 @@ class StuckWork:
                 what = f"{count} actor(s), such as {actor.class_name}, that each need "
                 yield ("actors", actor.job.id, shape), f"{what}{as_floats(shape.resources)}", needs
         nodes = list(control.members.usable.values())
-        first_of_each_job = {group.spec.job: group for group in reversed(control.groups.unplaced())}
+        # A library marks with `_` the groups that it queues on purpose, behind its own.
+        groups = [group for group in control.groups.unplaced() if group.spec.name[:1] != "_"]
+        first_of_each_job = {group.spec.job: group for group in reversed(groups)}
         for job, group in first_of_each_job.items():
             spec, placed = group.spec, group.nodes
             feasible = packing.plan(spec, placed, nodes, packing.when_empty)

@@ -4,16 +4,18 @@ It records and never decides. Rows are replaced, never changed, so a subscriber'
 them. Reports of tasks that are already over stay encoded until somebody looks.
 """
 
-import functools
+import heapq
 import logging
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Final
 
 import msgspec
 from msgspec.structs import replace
 
+from skate.control.tallies import Tallies
 from skate.wire import control_messages as c
 from skate.wire.packets import COUNTER_BITS, NOTHING, encode, home_of, node_of
 from skate.wire.records import (
@@ -26,19 +28,32 @@ from skate.wire.records import (
     Job,
     TaskKind,
     TaskRow,
+    kind_of,
 )
+from skate.wire.state_messages import CountTasks, TaskCounts
 
 if TYPE_CHECKING:
     from skate.control.actors import Life
     from skate.control.control import Control
 
 ENDED_KEPT: Final = 100_000
+# Failures are kept apart, or a flood of successes would push them out.
+FAILED_KEPT: Final = 10_000
+# For a post-mortem, a few rows outlast their job: so many of each, and so many in all.
+KEPT_OF_A_JOB: Final = 1000
+KEPT_OF_ALL_JOBS: Final = 10_000
 # A subscriber that falls further behind than this is told how many updates it missed.
 QUEUED_UPDATES: Final = 10_000
 
 _log = logging.getLogger("skate")
 _decode_rows = msgspec.msgpack.Decoder(list[TaskRow]).decode
-_kind_of = functools.lru_cache(4096)(msgspec.msgpack.Decoder(TaskKind).decode)
+
+
+_end_of = attrgetter("ended")
+
+
+def _count_of(batch: c.TaskRows) -> int:
+    return sum(batch.counts.values())
 
 
 def _progress(row: TaskRow) -> tuple[int, int, int]:
@@ -61,6 +76,9 @@ class TaskTable:
         self._control = control
         self._unfinished: dict[int, TaskRow] = {}
         self._ended: OrderedDict[int, TaskRow] = OrderedDict()
+        self._failed: OrderedDict[int, TaskRow] = OrderedDict()
+        self._of_ended_jobs: deque[TaskRow] = deque(maxlen=KEPT_OF_ALL_JOBS)
+        self._tallies = Tallies()
         self._encoded: deque[c.TaskRows] = deque()
         self._encoded_count = 0
         self._by_owner: defaultdict[int, set[int]] = defaultdict(set)
@@ -71,6 +89,9 @@ class TaskTable:
         control.handlers |= {
             c.TaskRows: self._on_rows,
             c.ListTasks: self._on_list,
+            CountTasks: lambda reader, request: control.send(
+                reader, TaskCounts(request.request, self._tallies.snapshot())
+            ),
             c.AddTask: self._on_add,
             c.UpdateTask: self._on_update,
             c.Subscribe: self._on_subscribe,
@@ -79,7 +100,7 @@ class TaskTable:
         }
 
     def get(self, id: int) -> TaskRow | None:
-        return self._unfinished.get(id) or self._ended.get(id)
+        return self._unfinished.get(id) or self._ended.get(id) or self._failed.get(id)
 
     def update(self, id: int, if_state: int, if_attempt: int, **changes: object) -> TaskRow | None:
         """Change a row only if it is still as the caller saw it, and return the new one if so."""
@@ -108,15 +129,20 @@ class TaskTable:
         name, resources = f"{spec.class_name}.__init__", spec.shape.resources
         kind = TaskKind(spec.job.id, 0, "ACTOR_CREATION_TASK", name, name, spec.id, resources)
         row = TaskRow(spec.id, encode(kind), spec.shown_args, *spec.parent, WAITING)
-        self._write(replace(row, dependencies=tuple(spec.dependencies)))
+        row.dependencies, row.created = tuple(spec.dependencies), self._control.wall_clock()
+        self._write(row)
 
-    def actor_changed(self, spec: ActorSpec, life: "Life", state: int) -> None:
+    def actor_changed(self, spec: ActorSpec, life: "Life", state: int, error: str = "") -> None:
         row = self.get(spec.id)
         if row and (row.state, row.attempt) not in (
             (FINISHED, life.restarts),
             (state, life.restarts),
         ):
-            self._write(replace(row, state=state, attempt=life.restarts, node=life.node))
+            row = replace(row, state=state, attempt=life.restarts, node=life.node, pid=life.pid)
+            row.error, row.error_kind = error, "ActorDiedError" if error else ""
+            if state <= RUNNING:
+                row.began = row.ended = 0.0
+            self._write(row)
 
     def note_running(self, node: int, running: dict[int, int]) -> None:
         for ticket, pid in running.items():
@@ -132,7 +158,9 @@ class TaskTable:
         self._decode_all()
         self._unsubscribe_all(lambda subscription: subscription.node == node)
         rows = self._unfinished.values()
-        here = [row for row in rows if node in (row.node, node_of(_kind_of(row.kind).owner))]
+        for owner in [owner for owner in self._by_owner if node_of(owner) == node]:
+            self._tallies.set_unreported(owner, {})
+        here = [row for row in rows if node in (row.node, node_of(kind_of(row.kind).owner))]
         lost = self._mark_lost(here)
         holding = [row for row in self._ended.values() if row.node == node and row.blocks]
 
@@ -145,20 +173,59 @@ class TaskTable:
 
     def owner_died(self, process: int) -> None:
         self._unsubscribe_all(lambda subscription: subscription.process == process)
+        self._tallies.set_unreported(process, {})
         for id in sorted(self._by_owner.get(process, ())):
-            self._write(replace(self._unfinished[id], state=FAILED, error="Its owner died."))
+            self._abandon(self._unfinished[id], "Its owner died.")
+
+    def reader_left(self, reader: int) -> None:
+        self._unsubscribe_all(lambda subscription: subscription.node == reader)
 
     def job_ended(self, job: int) -> None:
-        for row in [row for row in self._all() if _kind_of(row.kind).job == job]:
+        for row in [row for row in self._unfinished.values() if kind_of(row.kind).job == job]:
+            self._abandon(row, "Its job ended.")
+        failed, ended = (
+            [row for row in reversed(rows.values()) if kind_of(row.kind).job == job]
+            for rows in (self._failed, self._ended)
+        )
+        causes_first = sorted(failed, key=lambda row: row.error_kind == "OwnerDiedError")
+        kept = chain(causes_first[: KEPT_OF_A_JOB // 2], self._latest(ended, job))
+        self._of_ended_jobs += sorted(islice(kept, KEPT_OF_A_JOB), key=_end_of)
+        for row in (*failed, *ended):
             self._remove(row)
         self._encoded = deque(batch for batch in self._encoded if batch.job != job)
-        self._encoded_count = sum(batch.complete_count for batch in self._encoded)
+        self._encoded_count = sum(map(_count_of, self._encoded))
+        self._tallies.job_ended(job)
 
     # ---- Rows
 
-    def _all(self) -> Iterable[TaskRow]:
-        yield from self._unfinished.values()
-        yield from reversed(self._ended.values())
+    def _abandon(self, row: TaskRow, why: str) -> None:
+        if kind_of(row.kind).type == "DRIVER_TASK":
+            self._write(replace(row, state=FINISHED))
+        else:
+            self._write(replace(row, state=FAILED, error=why, error_kind="OwnerDiedError"))
+
+    def _candidates(self, wanted: c.TaskFilter) -> Iterator[TaskRow]:
+        """Yield unfinished rows, then the latest to end, decoding no more than is taken."""
+        if wanted.id is not None:
+            if not self.get(wanted.id):
+                self._decode_all()
+            yield from filter(None, [self.get(wanted.id)])
+        else:
+            yield from self._unfinished.values()
+            if wanted.unfinished or (wanted.state is not None and wanted.state < LOST):
+                return
+            streams: list[Iterable[TaskRow]] = [reversed(self._failed.values())]
+            if wanted.state in (None, FINISHED):
+                streams.append(self._latest(reversed(self._ended.values()), wanted.job))
+            yield from heapq.merge(*streams, key=_end_of, reverse=True)
+        if wanted.ended_jobs:
+            yield from reversed(self._of_ended_jobs)
+
+    def _latest(self, decoded: Iterable[TaskRow], job: int | None) -> Iterable[TaskRow]:
+        batches = [batch for batch in reversed(self._encoded) if job in (None, batch.job)]
+        rows = (row for batch in batches for row in reversed(_decode_rows(batch.complete)))
+        fresh = (row for row in rows if not self.get(row.id))
+        return heapq.merge(fresh, decoded, key=_end_of, reverse=True)
 
     def _mark_lost(self, rows: Iterable[TaskRow]) -> int:
         count = 0
@@ -173,11 +240,14 @@ class TaskTable:
         jobs = self._control.jobs.running
         if batch.job not in jobs and not self._control.actors.outlive(batch.job):
             return
-        if batch.complete_count:
+        self._tallies.set_unreported(batch.owner, batch.unreported)
+        for kind, count in batch.counts.items():
+            self._tallies.add(kind, FINISHED, count)
+        if batch.counts:
             self._encoded.append(batch)
-            self._encoded_count += batch.complete_count
-            while self._encoded_count - self._encoded[0].complete_count >= ENDED_KEPT:
-                self._encoded_count -= self._encoded.popleft().complete_count
+            self._encoded_count += _count_of(batch)
+            while self._encoded_count - _count_of(self._encoded[0]) >= ENDED_KEPT:
+                self._encoded_count -= _count_of(self._encoded.popleft())
         if self._subscriptions:
             self._decode_all()
         self._merge(_decode_rows(batch.changed))
@@ -185,12 +255,13 @@ class TaskTable:
     def _decode_all(self) -> None:
         self._encoded_count = 0
         while self._encoded:
-            self._merge(_decode_rows(self._encoded.popleft().complete))
+            self._merge(_decode_rows(self._encoded.popleft().complete), counted=True)
 
-    def _merge(self, rows: list[TaskRow]) -> None:
+    def _merge(self, rows: list[TaskRow], counted: bool = False) -> None:
         """Take an owner's word, unless the table already has something later."""
         infos = self._control.members.infos
         for row in rows:
+            counted_as = row.state if counted else None
             if seen := self._seen_running.pop(row.ticket or row.id, None):
                 row.node, row.pid = seen
                 row.state = max(row.state, RUNNING)
@@ -200,18 +271,29 @@ class TaskTable:
             if old is None or _progress(row) > _progress(old):
                 if old and old.attempt == row.attempt and row.state != LOST:
                     row.node, row.pid = row.node or old.node, row.pid or old.pid
-                self._write(row)
+                    row.began = row.began or old.began
+                self._write(row, counted_as)
 
-    def _write(self, row: TaskRow) -> None:
+    def _write(self, row: TaskRow, counted_as: int | None = None) -> None:
         if old := self.get(row.id):
             self._remove(old)
+            self._tallies.add(old.kind, old.state, -1)
+        if counted_as != row.state:
+            self._tallies.add(row.kind, row.state, +1)
+            if counted_as is not None:
+                self._tallies.add(row.kind, counted_as, -1)
+        if row.state == RUNNING:
+            row.began = row.began or self._control.wall_clock()
         if row.state >= LOST:
-            self._ended[row.id] = row
-            if len(self._ended) > ENDED_KEPT:
-                self._ended.popitem(last=False)
+            row.ended = row.ended or self._control.wall_clock()
+            succeeded = row.state == FINISHED
+            rows, most = (self._ended, ENDED_KEPT) if succeeded else (self._failed, FAILED_KEPT)
+            rows[row.id] = row
+            if len(rows) > most:
+                rows.popitem(last=False)
         else:
             self._unfinished[row.id] = row
-            self._by_owner[_kind_of(row.kind).owner].add(row.id)
+            self._by_owner[kind_of(row.kind).owner].add(row.id)
             if row.ticket:
                 self._retried[row.ticket] = row.id
         for subscription in self._subscriptions.values():
@@ -221,17 +303,20 @@ class TaskTable:
 
     def _remove(self, row: TaskRow) -> None:
         self._ended.pop(row.id, None)
+        self._failed.pop(row.id, None)
         if self._unfinished.pop(row.id, None):
             self._retried.pop(row.ticket, None)
-            owner = _kind_of(row.kind).owner
+            owner = kind_of(row.kind).owner
             self._by_owner[owner].remove(row.id)
             if not self._by_owner[owner]:
                 del self._by_owner[owner]
 
     def _matches(self, wanted: c.TaskFilter, row: TaskRow) -> bool:
-        kind, info = _kind_of(row.kind), self._control.members.infos.get(row.node)
+        kind, info = kind_of(row.kind), self._control.members.infos.get(row.node)
         return (
             wanted.state in (None, row.state)
+            and wanted.id in (None, row.id)
+            and (wanted.drivers or kind.type != "DRIVER_TASK")
             and wanted.node in (None, info.id if info else "")
             and wanted.job in (None, kind.job)
             and wanted.actor in (None, kind.actor)
@@ -248,10 +333,8 @@ class TaskTable:
         self._control.send(node, c.Tasks(request, rows, ids, missed, unknown))
 
     def _on_list(self, node: int, request: c.ListTasks) -> None:
-        self._decode_all()
         wanted = request.filter
-        rows = self._all() if wanted.id is None else filter(None, [self.get(wanted.id)])
-        matching = (row for row in rows if self._matches(wanted, row))
+        matching = (row for row in self._candidates(wanted) if self._matches(wanted, row))
         self._answer(node, request.request, list(islice(matching, request.limit)))
 
     def _on_add(self, node: int, request: c.AddTask) -> None:

@@ -3,6 +3,7 @@
 from skate.api import session
 from skate.runtime import current
 from skate.wire.control_messages import Keys, KeyValue, KvDelete, KvGet, KvList, KvPut
+from skate.wire.records import user_space
 
 Text = str | bytes
 
@@ -40,8 +41,7 @@ def _internal_kv_del(
 
 
 def _space(namespace: Text | None) -> bytes:
-    # Apart from the spaces of skate's own.
-    return b"user:" + _bytes(namespace or b"")
+    return user_space(_bytes(namespace or b""))
 
 
 def _bytes(text: Text) -> bytes:

@@ -60,13 +60,13 @@ class Actors:
         self._directory = node.objects.directory
         self._lines_to: defaultdict[int, dict[int, ActorLine]] = defaultdict(dict)
         # The actors created here. Each one's id is also that of an object which its handles hold.
-        self._tokens: set[int] = set()
+        self.tokens: set[int] = set()
         node.handlers |= {c.CreateActor: self._on_create, m.OpenActorLine: self._on_open}
         node.control_handlers[c.ActorState] = self._on_state
 
     def object_freed(self, id: int) -> None:
-        if id in self._tokens:
-            self._tokens.remove(id)
+        if id in self.tokens:
+            self.tokens.remove(id)
             self._node.control.send(c.ActorUnreferenced(id))
 
     def open_for_proxy(self, proxy: "Proxy", request: OpenActorProxy) -> None:
@@ -149,7 +149,7 @@ class Actors:
     def _on_create(self, client: Client, message: c.CreateActor) -> None:
         node, spec = self._node, message.spec
         client.is_owner = True
-        self._tokens.add(spec.id)
+        self.tokens.add(spec.id)
         self.watched[spec.id] = None
         spec.code = self._directory.entries[spec.class_key].payload or b""
         self._directory.hold(("recipe", spec.id), recipe_of(spec))

@@ -63,7 +63,7 @@ class Hosting:
             worker.orders,
             BecomeActor(replace(hosted.spec, code=b""), hosted.restarts, lease.devices),
         )
-        node.control.send(ActorStarted(hosted.spec.id, hosted.incarnation, constructed=False))
+        node.control.send(ActorStarted(hosted.spec.id, hosted.incarnation, False, worker.pid))
         node.actors.connect_lines(hosted.spec.id)
 
     def fail_to_start(
@@ -120,7 +120,7 @@ class Hosting:
 
     def _on_constructed(self, worker: Worker, _: Constructed) -> None:
         node, hosted = self._node, self.actors[worker.actor]
-        news = ActorStarted(worker.actor, hosted.incarnation, constructed=True)
+        news = ActorStarted(worker.actor, hosted.incarnation, True, worker.pid)
         self._directory.forget(("hosted", worker.actor))
         # On this news the creator lets go of the arguments, so their homes must know our holds.
         node.objects.sharing.flush()

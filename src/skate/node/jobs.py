@@ -55,7 +55,8 @@ class Jobs:
             assert isinstance(hello, Hello)
             hello.job.driver = self._node.new_process_number()
             welcome = functools.partial(self._welcome, connection, pid, hello)
-            self._node.ask_control(JobStarted, welcome, StartJob, hello.job, pid)
+            facts = (hello.job, pid, hello.entrypoint, hello.submission_id)
+            self._node.ask_control(JobStarted, welcome, StartJob, *facts)
 
         self._loop.receive(connection, on_hello, lambda: None)
 
@@ -130,6 +131,7 @@ class Jobs:
         node, job = self._node, hello.job
         job.id = started.job
         driver = self.drivers[job.id] = Client(self._loop, job.driver, self.learn(job), connection)
+        driver.pid = pid
         try:
             node.welcome(driver, job.env, node.welcome_fds())
             pidfd = system.watch_exit(pid)

@@ -13,11 +13,15 @@ from skate.node.actors import Actors
 from skate.node.bundles import RESERVE_SECONDS, Bundles
 from skate.node.clients import Client, Worker
 from skate.node.dispatch import Dispatch
+from skate.node.draining import Draining
 from skate.node.environments import Environments
 from skate.node.hosting import Hosting
+from skate.node.inspection import Inspection
 from skate.node.jobs import Jobs
 from skate.node.ledger import Ledger
 from skate.node.lines import Lines
+from skate.node.logs import Logs
+from skate.node.metrics import Metrics
 from skate.node.objects import Objects
 from skate.node.peers import Peers
 from skate.node.pool import IDLE_SECONDS, Pool
@@ -71,7 +75,7 @@ class Node:
         }
         self.control_handlers: dict[type[m.Message], Callable[[Any], None]] = {
             c.Members: self._on_members,
-            c.NodeDied: lambda news: self.node_died(news.node, news.reason),
+            c.NodeDied: lambda news: self.node_died(news.node, news.reason, news.drained),
             c.Reserve: self._on_reserve,
             c.Unreserve: lambda request: self.bundles.on_unreserve(request),
         }
@@ -94,6 +98,10 @@ class Node:
         self.proxies = Proxies(self)
         self.reports = Reports(self)
         self.watchdog = Watchdog(self)
+        self.draining = Draining(self)
+        self.logs = Logs(os.path.join(info.spill_dir, "logs"))
+        self.metrics = Metrics(self)
+        self.inspection = Inspection(self)
         self._request_ids = itertools.chain.from_iterable(
             map(ids_of, iter(self.new_process_number, 0))
         )
@@ -216,6 +224,7 @@ class Node:
         bundles = {group: list(indices) for group, indices in self.bundles.reserved.items()}
         # Control gives up the reservations that were under way, and could not undo a late one.
         self.bundles.waiting.clear()
+        self.draining.call_off()
         self.scheduler.stale = True
         transmit(c.Inventory(actors, bundles, list(self.jobs.known)))
         for actor in self.actors.watched:
@@ -245,15 +254,16 @@ class Node:
     def from_peer(self, number: int, message: m.Message) -> None:
         self.peer_handlers[type(message)](number, message)
 
-    def node_died(self, number: int, reason: str) -> None:
+    def node_died(self, number: int, reason: str, drained: bool = False) -> None:
         if number not in self.peers.dead:
             address = self.peers.addresses.get(number)
             self.peers.node_died(number)
-            self.spilling.node_died(number, reason)
+            self.spilling.node_died(number, reason, drained)
             self.actors.node_died(number)
             self.proxies.node_died(number)
             self.objects.node_died(number)
             self.transfers.node_died(number, address)
+            self.draining.node_died(number)
 
     def _pass_to_control(self, client: Client, request: c.ControlRequest) -> None:
         if isinstance(request, c.GetLoad):

@@ -1,9 +1,10 @@
-"""Reads what a worker prints, and labels each line with who printed it."""
+"""Reads what a worker prints, logs it, and labels each line with who printed it."""
 
 import os
 from collections.abc import Callable
 from typing import Final
 
+from skate.node.logs import Logs
 from skate.wire.messages import LABEL_MARK, Output
 
 _READ_SIZE: Final = 64 * 1024
@@ -11,13 +12,17 @@ _LONGEST_LINE: Final = 1 << 20
 
 
 class OutputPipe:
-    def __init__(self, fd: int, to_stderr: bool, emit: Callable[[Output], None]) -> None:
+    def __init__(
+        self, fd: int, to_stderr: bool, emit: Callable[[Output], None], logs: Logs
+    ) -> None:
         os.set_blocking(fd, False)
         self.fd = fd
         self.pid = 0
         self._to_stderr = to_stderr
         self._emit = emit
+        self._logs = logs
         self._label = ""
+        self._task = 0
         self._partial = b""
 
     def read(self) -> bool | None:
@@ -45,12 +50,18 @@ class OutputPipe:
 
     def _pass_on(self, data: bytes) -> None:
         lines = []
+        by_task: dict[int, list[str]] = {}
         for raw in data.splitlines(keepends=True):
             line, marked, label = raw.partition(LABEL_MARK)
             if line and line != b"\r":
                 end = "" if line.endswith((b"\n", b"\r")) else "\n"
-                lines.append(f"({self._label}pid={self.pid}) {line.decode(errors='replace')}{end}")
+                text = line.decode(errors="replace") + end
+                lines.append(f"({self._label}pid={self.pid}) {text}")
+                by_task.setdefault(self._task, []).append(text)
             if marked:
-                self._label = (label.decode(errors="replace").strip() + " ").lstrip()
+                task, _, name = label.decode(errors="replace").partition(" ")
+                self._task = int(task) if task.isdecimal() and len(task) <= 20 else 0
+                self._label = (name.strip() + " ").lstrip()
         if lines:
+            self._logs.write(f"worker-{self.pid}.{'err' if self._to_stderr else 'out'}", by_task)
             self._emit(Output("".join(lines), self._to_stderr))

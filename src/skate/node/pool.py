@@ -145,14 +145,14 @@ class Pool:
             node.board.take_slot(),
         )
         emit = functools.partial(node.jobs.print, worker.job)
-        worker.pipes = [OutputPipe(fd, bool(index), emit) for index, fd in enumerate(pipes)]
+        worker.pipes = [OutputPipe(fd, bool(i), emit, node.logs) for i, fd in enumerate(pipes)]
         self.workers[worker.process] = worker
         self._starting[kind] += 1
         node.welcome(worker, kind.env, welcome_fds)
         preload = self.preload if template.may_preload else set()
         if node.info.devices:
             # A worker's devices must be set before a framework that uses them loads.
-            preload = preload - {"torch"}
+            preload = {name for name in preload if "torch" not in name and "rllib" not in name}
         site = os.path.dirname(prepared.programs)
         order = Fork(worker.process, worker.slot, sorted(preload), prepared.working_dir, site)
         self._loop.send(template.connection, order, [*theirs, board])

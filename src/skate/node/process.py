@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -47,11 +48,13 @@ def serve(sock: socket.socket, first_template: tuple[int, int]) -> None:
 
 def _stand_alone(loop: Loop, settings: ConfigureNode) -> tuple[Node, Callable[[], bool]]:
     from skate.control.control import TICK_SECONDS, Control
+    from skate.control.readers import serve_locally
 
     settings.node.ip = settings.node.ip or "127.0.0.1"
     settings.node.resources[f"node:{settings.node.ip}"] = RESOURCE_PARTS
     # Control cannot outlive this node, so it stores nothing and need not watch for its death.
-    control = Control(None, node_timeout=float("inf"))
+    control = Control(None, float("inf"), time.time)
+    to_reader = serve_locally(loop, control)
     joined = control.members.join(Join(settings.node))
     assert isinstance(joined, Joined)
     node = Node(loop, settings.node, joined, "")
@@ -62,8 +65,11 @@ def _stand_alone(loop: Loop, settings: ConfigureNode) -> tuple[Node, Callable[[]
     def work() -> bool:
         while to_control:
             control.handle(joined.number, to_control.popleft())
-        for _, message in control.finish_turn()[1]:
-            node.from_control(message)
+        for number, message in control.finish_turn()[1]:
+            if number < 0:
+                to_reader(number, message)
+            else:
+                node.from_control(message)
         return node.work() or bool(to_control)
 
     return node, work

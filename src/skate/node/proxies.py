@@ -40,7 +40,7 @@ class Proxy:
         self._node = node
         self._backlog: deque[bytes] = deque()
         # When each unanswered call arrived, by ticket.
-        self._pending: dict[int, float] = {}
+        self.pending: dict[int, float] = {}
         self._holding: set[int] = set()
         self._depth = 0
         self._refill_planned = self._review_planned = False
@@ -50,7 +50,7 @@ class Proxy:
         for ticket, ids in calls.gifts.items():
             self._holding.add(ticket)
             self._node.objects.receive(self.origin, (self, ticket), ids)
-        self._pending.update(dict.fromkeys(calls.tickets, time.monotonic()))
+        self.pending.update(dict.fromkeys(calls.tickets, time.monotonic()))
         self._backlog += calls.packets
         self._depth = calls.depth
         self._refill()
@@ -106,8 +106,8 @@ class Proxy:
         if line := node.tasks.lines.get(-self.line):
             if not line.claim.options:
                 self.take_back()
-            elif len(self._pending) > line.claim.wanted:
-                node.scheduler.demand(line.claim, len(self._pending), self._depth, time.monotonic())
+            elif len(self.pending) > line.claim.wanted:
+                node.scheduler.demand(line.claim, len(self.pending), self._depth, time.monotonic())
             self._plan_review()
 
     def _refill_again(self) -> None:
@@ -116,7 +116,7 @@ class Proxy:
             self._refill()
 
     def _plan_review(self) -> None:
-        if self._pending and not self._review_planned:
+        if self.pending and not self._review_planned:
             self._review_planned = True
             self._node.loop.call_later(_PATIENCE_SECONDS / 2, self._review)
 
@@ -126,7 +126,7 @@ class Proxy:
             return
         claim = self._node.tasks.lines[-self.line].claim
         patience = _PATIENCE_SECONDS if claim.leases or claim.shape.near else _LONG_PATIENCE_SECONDS
-        arrived = self._pending.get(ticket_of(system.peek(self.far_end, 10)))
+        arrived = self.pending.get(ticket_of(system.peek(self.far_end, 10)))
         if (
             arrived
             and time.monotonic() - arrived > patience
@@ -171,7 +171,7 @@ class Proxy:
             self._holding -= done
             self._node.after_inbox(lambda: self._let_go(done))
         for ticket in tickets:
-            self._pending.pop(ticket, None)
+            self.pending.pop(ticket, None)
 
     def _let_go(self, tickets: set[int]) -> None:
         for ticket in tickets:
@@ -210,9 +210,13 @@ class Proxies:
             node.actors.open_for_proxy(proxy, request)
 
     def _on_calls(self, origin: int, calls: Calls) -> None:
-        if proxy := self.by_line.get(calls.line):
+        self._node.reports.active = True
+        proxy = self.by_line.get(calls.line)
+        if proxy and not (self._node.draining.under_way and -calls.line in self._node.tasks.lines):
             proxy.add(calls)
         else:
+            if proxy:
+                self._node.peers.send(origin, m.Returned(calls.line, calls.tickets))
             for ids in calls.gifts.values():
                 self._node.objects.receive(origin, "unwanted", ids)
             self._node.objects.directory.forget("unwanted")

@@ -47,6 +47,8 @@ class Differences:
 
 class Reports:
     def __init__(self, node: "Node") -> None:
+        # Calls have come from another node since the last report.
+        self.active = False
         self._node = node
         self._differences = Differences()
         self._sent_at = 0.0
@@ -63,6 +65,7 @@ class Reports:
             report.gpu_room = self._gpu_room = room
         if (
             full
+            or self.active
             or report.use
             or report.gpu_room is not None
             or report.wants
@@ -70,6 +73,7 @@ class Reports:
             or now - self._sent_at > HEARTBEAT_SECONDS
         ):
             self._sent_at = now
+            report.active, self.active = self.active, False
             control.send_if_connected(report)
 
     def send_if_urgent(self) -> None:

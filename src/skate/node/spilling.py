@@ -109,10 +109,12 @@ class Spilling:
                 for remote in line.remotes.values():
                     remote.window = 0
 
-    def node_died(self, number: int, reason: str) -> None:
+    def node_died(self, number: int, reason: str, drained: bool) -> None:
         for line in self._lines.values():
             if remote := line.remotes.get(number):
-                for ticket in remote.in_flight:
+                if drained and remote.in_flight:
+                    line.owner.tell(m.Returned(line.claim.id, list(remote.in_flight)))
+                for ticket in () if drained else remote.in_flight:
                     line.owner.tell(m.AttemptLost(line.claim.id, ticket, reason, m.Cause.NODE))
                 self._settle(line, remote, list(remote.in_flight))
                 del line.remotes[number]

@@ -68,7 +68,7 @@ class Transfers:
         self._pulls: dict[int, _Pull] = {}
         self._queued: deque[tuple[_Pull, Source]] = deque()
         self._running = 0
-        self._orphans: set[int] = set()
+        self.orphans: set[int] = set()
         node.peer_handlers |= {
             Locate: self._on_locate,
             Source: self._on_source,
@@ -228,25 +228,25 @@ class Transfers:
             self._node.objects.free_block(block)
 
     def _keep_orphans(self, blocks: list[int]) -> None:
-        if blocks and not self._orphans:
+        if blocks and not self.orphans:
             self._plan_review(set(), _ORPHAN_SECONDS)
-        self._orphans.update(blocks)
+        self.orphans.update(blocks)
 
     def _plan_review(self, unheld_before: set[int], delay: float) -> None:
         """Free what two searches in a row find unheld: one can miss a reference on its way."""
         objects = self._node.objects
 
         def review() -> None:
-            if blocks := sorted(self._orphans - objects.directory.entries.keys()):
+            if blocks := sorted(self.orphans - objects.directory.entries.keys()):
                 objects.search(blocks, lambda held: judge(set(blocks) - held.keys(), 2), True)
             else:
                 judge(set(), 0)
 
         def judge(unheld: set[int], backoff: int) -> None:
             for block in unheld & unheld_before:
-                self._orphans.remove(block)
+                self.orphans.remove(block)
                 self._evict(block)
-            if self._orphans:
+            if self.orphans:
                 longer = min(max(delay * backoff, _ORPHAN_SECONDS), _SETTLED_ORPHAN_SECONDS)
                 self._plan_review(unheld - unheld_before, _ORPHAN_SECONDS if unheld else longer)
 

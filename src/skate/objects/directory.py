@@ -30,7 +30,7 @@ class Directory:
         on_unknown: Callable[[int], Entry | None] = lambda _: None,
     ) -> None:
         self.entries: dict[int, Entry] = {}
-        self._held: dict[Hashable, dict[int, int]] = {}
+        self.held: dict[Hashable, dict[int, int]] = {}
         self._on_free = on_free
         self._on_unknown = on_unknown
 
@@ -72,17 +72,17 @@ class Directory:
             entry.waiters.append(waiter)
 
     def hold(self, holder: Hashable, ids: Iterable[int]) -> None:
-        held = self._held.setdefault(holder, {})
+        held = self.held.setdefault(holder, {})
         for id in ids:
             if entry := self.entries.get(id) or self._on_unknown(id):
                 entry.holds += 1
                 held[id] = held.get(id, 0) + 1
 
     def count(self, holder: Hashable, id: int) -> int:
-        return self._held.get(holder, {}).get(id, 0)
+        return self.held.get(holder, {}).get(id, 0)
 
     def drop(self, holder: Hashable, ids: Iterable[int]) -> None:
-        held = self._held.get(holder, {})
+        held = self.held.get(holder, {})
         released = []
         for id in ids:
             if count := held.pop(id, 0):
@@ -93,7 +93,7 @@ class Directory:
 
     def forget(self, holder: Hashable, processes: Container[int] = (), why: str = "") -> None:
         """Drop all that a holder has. If it is a process, fail what it had yet to finish."""
-        held = self._held.pop(holder, {})
+        held = self.held.pop(holder, {})
         for id in held:
             if maker_of(id) in processes and self.entries[id].payload is None:
                 text = f"The process that submitted this task {why} before the task finished."

@@ -44,7 +44,6 @@ class ActorHost:
         self.worker = worker
         self.executor = executor = worker.executor
         self.spec = executor.actor = order.spec
-        self.instance: Any = None
         # What waits for each group's lines. The worker's own waits for its orders too.
         self.pollers = {"": worker.poller}
         executor.restarts = order.restarts
@@ -65,16 +64,16 @@ class ActorHost:
         self.executor.latest = Spec(spec.id, "__init__", b"")
         current.call.set(self.executor.latest)
         try:
-            self.instance = self._build()
+            self.executor.instance = self._build()
         except BaseException as error:
             if isinstance(error, SystemExit) and not self.executor.exiting:
                 raise
             reason = f"raised an error in its constructor:\n{format_traceback(error)}"
             core.link.post(Leaving(reason, init_failed=True))
             self.worker.exit(1)
-        if any("__repr__" in vars(base) for base in type(self.instance).__mro__[:-1]):
+        if any("__repr__" in vars(base) for base in type(self.executor.instance).__mro__[:-1]):
             with contextlib.suppress(Exception):  # It may need what a later call sets.
-                self.worker.label = repr(self.instance)
+                self.worker.label = repr(self.executor.instance)
         core.link.post(Constructed())
         self._follow_orders()
 
@@ -126,8 +125,8 @@ class ActorHost:
 
     def method(self, name: str) -> Any:
         if name in BUILT_IN_METHODS:
-            return BUILT_IN_METHODS[name].__get__(self.instance)
-        return getattr(self.instance, name)
+            return BUILT_IN_METHODS[name].__get__(self.executor.instance)
+        return getattr(self.executor.instance, name)
 
     def stop_call(self, message: Cancel) -> None:
         """Answer at once for a cancelled call that has not started. It is skipped in its turn."""
@@ -138,7 +137,7 @@ class ActorHost:
 
     def retire(self, patient: bool) -> None:
         self.executor.exiting = True
-        instance, self.instance = self.instance, None
+        instance, self.executor.instance = self.executor.instance, None
         try:
             getattr(instance, "__ray_shutdown__", lambda: None)()
         except Exception as error:

@@ -80,6 +80,7 @@ class AsyncHost(ActorHost):
             self.pollers = {name: Poller() for name in limits}
         self._groups = {name: _LoopGroup(self, self.pollers[name], limits[name]) for name in limits}
         self._main = self._groups[""]
+        self.executor.loops = [group.loop for group in self._groups.values()]
 
     def run(self) -> NoReturn:
         loop = self._main.loop

@@ -56,7 +56,13 @@ _POLL_EVERY: Final = 64
 _MOST_IDLE_TASK_LINES: Final = 32
 # What the task table is told of a call's large results, and of its error.
 _MOST_BLOCKS_SHOWN: Final = 16
-_ERROR_SHOWN: Final = 500
+_ERROR_SHOWN: Final = 4000
+_RETRIES_SHOWN: Final = 3
+
+
+def _last_line(error: Payload) -> str:
+    assert isinstance(error, Packed) and error.error
+    return error.error.rstrip().rpartition("\n")[2]
 
 
 class Caller:
@@ -153,6 +159,8 @@ class Caller:
         core = self.core
         row.attempt += 1
         row = replace(row, ticket=core.next_id(), state=QUEUED, node=0, blocks=())
+        row.began = row.ended = row.worker = row.pid = 0
+        row.retried_for = ("Its result was lost with its node.",)
         core.journal.fresh.append(row)
         core.journal.begin()
         call = Call(row.id, row.ticket, callee, callee.line, args, (), (), retries_left, 0, row)
@@ -203,17 +211,21 @@ class Caller:
         call = line.sent.pop(reply.ticket, None)
         if call is None:
             return
-        call.row.node = node
-        values = reply.values
+        row, values = call.row, reply.values
+        row.node = node
+        row.began = reply.began
+        row.ended = reply.ended
+        row.worker = reply.worker
+        row.pid = reply.pid
         if reply.outcome == RETURNED and type(values[0]) is bytes and call.callee.num_returns == 1:
             (ref,) = call.returns
             call.returns = call.kept = call.dependencies = ()
-            call.row.state = FINISHED
+            row.state = FINISHED
             ref._origin = call.id
             resolve(ref, values[0])
         elif reply.outcome == ARGUMENT_LOST:
             self._rebuild_arguments(call, {v.block for v in values if isinstance(v, Packed)})
-        elif reply.outcome != RAISED_RETRIABLE or not self.retry(call):
+        elif reply.outcome != RAISED_RETRIABLE or not self.retry(call, _last_line(values[-1])):
             results = [(v, self.keep_for(call, index, v)) for index, v in enumerate(values)]
             if reply.outcome != RETURNED and not call.cancelled and not call.is_rerun:
                 error, kept = results[-1]
@@ -234,12 +246,12 @@ class Caller:
         if call.callee.options and call.callee.options.backpressure > 0:
             self.core.link.post(Consumed(call.line.id, call.ticket, count))
 
-    def retry(self, call: Call) -> bool:
+    def retry(self, call: Call, why: str) -> bool:
         """Charge a call one retry and queue it again, if it may be retried."""
         if not call.retries_left or call.cancelled:
             return False
         call.retries_left -= 1
-        self._next_attempt(call)
+        self._next_attempt(call, why)
         call.line.push(call)
         return True
 
@@ -288,18 +300,20 @@ class Caller:
             return list(call.returns)
         return call.returns[0] if count else None
 
-    def _next_attempt(self, call: Call) -> None:
+    def _next_attempt(self, call: Call, why: str) -> None:
         row, call.line = call.row, call.callee.line
         row.ticket = call.ticket = self.core.next_id()
         row.attempt += 1
         row.state, row.node = call.line.first_state, 0
+        row.began = row.ended = row.worker = row.pid = 0
+        row.retried_for = (*row.retried_for[1 - _RETRIES_SHOWN :], why[:_ERROR_SHOWN])
 
     def _rebuild_arguments(self, call: Call, lost: set[int]) -> None:
         """Have the task wait here, where it holds no resources, for arguments to be made again."""
         if call.cancelled:
             self.fail(call, Packed(b""))
             return
-        self._next_attempt(call)
+        self._next_attempt(call, "An argument was lost with its node.")
         mended = list(call.dependencies)
         for index, ref in enumerate(mended):
             if isinstance(ref._payload, Packed) and ref._payload.block in lost:
@@ -315,6 +329,7 @@ class Caller:
         call.row.state = FINISHED
         if type(last) is Packed and last.error is not None:
             call.row.state, call.row.error = FAILED, last.error[-_ERROR_SHOWN:]
+            call.row.error_kind = last.kind
         self._waiting.discard(call)
         for index, ref in enumerate(refs):
             ref._origin = call.id

@@ -1,5 +1,6 @@
 """One process's membership of a runtime: its parts, its way of waiting, and its end."""
 
+import contextlib
 import functools
 import threading
 import time
@@ -23,6 +24,7 @@ from skate.runtime.values import Values, report_unseen
 from skate.wire.connection import Connection, InboxWriter
 from skate.wire.messages import Answer, Fetch, Forget, Lend, MoreIds, Ping, Welcome
 from skate.wire.packets import FUNCTION_BIT, PACKET_LIMIT, PROCESS_BITS, failure, ids_of
+from skate.wire.state_messages import Inquiry
 
 if TYPE_CHECKING:
     from skate.runtime.subscriptions import Loops
@@ -68,7 +70,7 @@ class Core:
         self.journal = Journal(self)
         self.lineage = Lineage(self)
         self.caller = Caller(self)
-        self.link.handlers[Forget] = self._on_forget
+        self.link.handlers |= {Forget: self._on_forget, Inquiry: self._on_inquiry}
         self.forget_function: Callable[[int], None] = lambda _: None
         self.printer = Courier("skate-output")
         self.callbacks = Courier("skate-callbacks")
@@ -255,6 +257,16 @@ class Core:
             self.forget_function(message.id)
         else:
             self.lineage.lent.pop(message.id, None)
+
+    def _on_inquiry(self, inquiry: Inquiry) -> None:
+        def respond() -> None:
+            from skate.runtime import introspection
+
+            introspection.respond(self, inquiry)
+
+        # On a thread of its own: the lock is held here, and a courier may be in the user's code.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=respond, name="skate-inquiry", daemon=True).start()
 
     def _housekeep(self) -> float | None:
         while self._chores:

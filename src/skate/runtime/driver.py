@@ -1,7 +1,6 @@
 """A driver's way into a runtime, and out of it."""
 
 import contextlib
-import functools
 import os
 import signal
 import socket
@@ -11,8 +10,9 @@ from typing import Final
 
 from skate import system
 from skate.exceptions import RaySystemError
-from skate.runtime import current, fork_safety, interrupts, launch, screen  # noqa: F401 - a hook
+from skate.runtime import current, fork_safety, interrupts, launch  # noqa: F401 - a hook
 from skate.runtime.core import Core
+from skate.runtime.printing import Printing
 from skate.runtime.pump import Waiter
 from skate.wire.connection import Connection
 from skate.wire.messages import ConfigureNode, Goodbye, Hello, Output, Welcome
@@ -40,7 +40,8 @@ class Driver:
             self._stop_own_node()
             raise
         self.core = Core(connection, welcome)
-        self.core.link.handlers[Output] = self._on_output
+        self._printing = Printing(self.core.printer)
+        self.core.link.handlers[Output] = self._printing.on_output
         current.enter(self.core)
         self.core.start()
         interrupts.guard_signals()
@@ -49,7 +50,7 @@ class Driver:
     def start_alone(cls, job: Job, node: NodeInfo) -> "Driver":
         """Start a cluster of one, which ends with this process."""
         system.allow_many_descriptors()
-        daemon, connection = launch.spawn(ConfigureNode(node, "", os.getpid()), None, Hello(job))
+        daemon, connection = launch.spawn(ConfigureNode(node, "", os.getpid()), None, _hello(job))
         return cls(connection, daemon.pid)
 
     @classmethod
@@ -66,7 +67,7 @@ class Driver:
             if sock is None:
                 raise ConnectionError("The node that was started for this driver has ended.")
         connection = Connection(sock)
-        connection.send(Hello(job))
+        connection.send(_hello(job))
         connection.flush(block=True)
         return cls(connection, own_node_pid)
 
@@ -83,6 +84,7 @@ class Driver:
         try:
             with core.lock:
                 core.on_node_gone = on_node_gone
+                core.journal.flush()
                 core.link.post(Goodbye())
             if not core.closed:
                 core.pump.block(gone, _SHUTDOWN_SECONDS)
@@ -92,8 +94,7 @@ class Driver:
             interrupts.unguard_signals()
             self._stop_own_node()
             core.callbacks.finish(wait=False)
-            core.printer.finish(wait=True)
-            screen.finish_bars()
+            self._printing.finish()
         if self._own_node_pid and os.path.exists(core.node.spill_dir):
             # The node was killed before it could do this itself.
             import shutil
@@ -108,9 +109,6 @@ class Driver:
                 os.kill(pid, signal.SIGCONT)
                 launch.reap(pid)
 
-    def _on_output(self, message: Output) -> None:
-        self.core.printer.send(functools.partial(_print, message))
-
 
 def _connect_locally(node: NodeInfo) -> socket.socket | None:
     sock = socket.socket(socket.AF_UNIX)
@@ -124,5 +122,7 @@ def _connect_locally(node: NodeInfo) -> socket.socket | None:
     return sock
 
 
-def _print(message: Output) -> None:
-    screen.relay(sys.stderr if message.to_stderr else sys.stdout, message.text)
+def _hello(job: Job) -> Hello:
+    command = " ".join([os.path.basename(sys.executable), *sys.argv])[:1000]
+    entrypoint = command.encode(errors="replace").decode()
+    return Hello(job, entrypoint, os.environ.get("RAY_JOB_SUBMISSION_ID", ""))

@@ -1,12 +1,14 @@
 """Runs calls in a worker and sends back what they return, yield or raise."""
 
 import contextlib
+import os
 import pickle
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
+from time import time
 from types import FrameType
 from typing import Any
 
@@ -28,6 +30,7 @@ from skate.wire.packets import (
     PACKET_LIMIT,
     RAISED,
     RAISED_RETRIABLE,
+    RETURNED,
     STREAMING,
     CallOptions,
     Packed,
@@ -57,6 +60,9 @@ class Executor:
         self.shape = Shape()
         self.devices: tuple[int, ...] = ()
         self.actor: ActorSpec | None = None
+        self.instance: Any = None
+        # An async actor's event loops.
+        self.loops: list[Any] = []
         self.restarts = 0
         # The latest call to start, for threads that the user's code has started itself.
         self.latest: Spec | None = None
@@ -69,6 +75,7 @@ class Executor:
         self.outflows: dict[int, Outflow] = {}
         # The ticket of the task that a cancel may interrupt right now.
         self._interruptible = 0
+        self._pid = os.getpid()
         self._main_thread = threading.get_ident()
         signal.signal(system.CANCEL_SIGNAL, self._on_cancel_signal)
         sys.unraisablehook = self._on_unraisable
@@ -104,6 +111,7 @@ class Executor:
 
     def begin(self, spec: Spec, find: Callable[[Any], Any]) -> Any:
         self.latest = spec
+        spec.began = time()
         current.call.set(spec)
         if self.cancelled:
             self.check_cancelled(spec)
@@ -149,9 +157,10 @@ class Executor:
             result = DynamicObjectRefGenerator([self.core.put(item) for item in result])
         parts = self.core.values.serialize(result if count else None)
         if type(parts) is bytes:
-            return Reply(spec.ticket, (parts,)), ()
+            worker = self.core.process
+            return Reply(spec.ticket, (parts,), 0, 0, spec.began, time(), worker, self._pid), ()
         payload, kept = self.core.values.pack_parts(parts)  # type: ignore[arg-type]
-        return Reply(spec.ticket, (self.sign(spec, payload),)), kept
+        return self._reply(spec, (self.sign(spec, payload),)), kept
 
     def sign(self, spec: Spec, payload: Payload) -> Payload:
         """Name in a large result the task that can make it again, should its node die."""
@@ -174,7 +183,7 @@ class Executor:
             with contextlib.suppress(Exception):
                 if isinstance(error, pickle.loads(spec.options.retry_on)):
                     outcome = RAISED_RETRIABLE
-        return Reply(spec.ticket, (packed,), outcome), kept
+        return self._reply(spec, (packed,), outcome), kept
 
     def cancelled_reply(self, ticket: int, task: int = 0) -> Reply:
         error = TaskCancelledError(TaskID.of(task or ticket, self.core.session))
@@ -234,6 +243,10 @@ class Executor:
             return self.functions.get(spec.target, ("task",))[0]
         return f"{self.actor.class_name if self.actor else ''}.{spec.target}"
 
+    def _reply(self, spec: Spec, values: tuple[Payload, ...], outcome: int = RETURNED) -> Reply:
+        worker = self.core.process
+        return Reply(spec.ticket, values, outcome, 0, spec.began, time(), worker, self._pid)
+
     def _pack_several(self, spec: Spec, result: Iterable[Any], count: int) -> Outcome:
         if not isinstance(result, Iterable):
             raise ValueError(f"num_returns is {count}, but the task returned a single value")
@@ -253,7 +266,7 @@ class Executor:
             got = len(payloads) if len(payloads) < count else "more"
             raise ValueError(f"num_returns is {count}, but the task returned {got} values")
         self.check_cancelled(spec)
-        return Reply(spec.ticket, tuple(payloads)), kept
+        return self._reply(spec, tuple(payloads)), kept
 
     def _on_cancel(self, message: Cancel) -> None:
         self.cancelled.add(message.ticket)

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 _PRELOADABLE = re.compile(
     rb"(?:\x05|[\x8c\xdaZ\xfaz][\x06-\x40](?=.....\.))(numpy|scipy|torch)", re.DOTALL
 )
+# These packages load their parts one by one, so this takes whole names, after their lengths.
+_PRELOADABLE_PART = re.compile(
+    rb"[\x8c\xdaZ\xfaz](.)((?:sklearn|skate\.(?:tune|train|serve|rllib|workflow))[\w.]*)", re.DOTALL
+)
 
 
 def own_search_path() -> list[str]:
@@ -46,7 +50,8 @@ def publish(core: "Core", key: int, name: str, function: object) -> Ref:
     with core.lock:
         ref = core.refs.hold_new(key, None)
         core.link.post(Share([(key, payload)]))
-        if modules := set(_PRELOADABLE.findall(pickled)):
+        parts_named = {name[: size[0]] for size, name in _PRELOADABLE_PART.findall(pickled)}
+        if modules := parts_named.union(_PRELOADABLE.findall(pickled)):
             core.link.post(Preload(sorted(module.decode() for module in modules)))
     del kept
     return ref

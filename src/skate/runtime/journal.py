@@ -6,14 +6,15 @@ begins and ends between two looks is reported once.
 
 import pickle
 import time
-from collections import deque
+from collections import Counter, deque
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from skate.runtime.object_ref import ObjectRef
 from skate.wire.control_messages import TaskRows
 from skate.wire.messages import Backlog, Message, ReportAgain
 from skate.wire.packets import Payload, encode
-from skate.wire.records import LOST, TaskRow
+from skate.wire.records import FINISHED, LOST, TaskRow
 
 if TYPE_CHECKING:
     from skate.runtime.core import Core
@@ -25,6 +26,7 @@ SHOWN_BYTES: Final = 512
 MOST_UNFINISHED: Final = 10_000
 
 _MOST_SHOWN: Final = 32
+_kind_of = attrgetter("kind")
 _SCALARS: Final = (type(None), bool, float, complex)
 
 
@@ -80,6 +82,7 @@ class Journal:
         # Unfinished rows that the table has, and how it has them; and those that it has not.
         self._reported: dict[int, tuple[TaskRow, int, int, int]] = {}
         self._unreported: deque[TaskRow] = deque()
+        self._unreported_kinds: Counter[bytes] = Counter()
         self._backlog: dict[int, int] = {}
         core.link.handlers[ReportAgain] = self._report_again
 
@@ -95,29 +98,40 @@ class Journal:
     def _news(self) -> list[Message]:
         reported, unreported = self._reported, self._unreported
         fresh, self.fresh = self.fresh, []
-        complete = [row for row in fresh if row.state > LOST]
-        if len(complete) < len(fresh):
-            unreported += [row for row in fresh if row.state < LOST]
+        kinds, now = self._unreported_kinds, time.time()
+        complete = [row for row in fresh if row.state == FINISHED]
+        others = [r for r in fresh if r.state != FINISHED] if len(complete) < len(fresh) else []
+        waiting = [row for row in others if row.state < LOST]
+        for row in waiting:
+            row.created = row.created or now
+        unreported += waiting
+        kinds.update(map(_kind_of, waiting))
         changed = [
             row
             for row, state, attempt, spillbacks in reported.values()
             if row.state != state or row.attempt != attempt or row.spillbacks != spillbacks
         ]
+        changed += [row for row in others if row.state > LOST]
         for row in changed:
             self._note(row)
         before = len(unreported)
         while unreported and (unreported[0].state > LOST or len(reported) < MOST_UNFINISHED):
             row = unreported.popleft()
-            (complete if row.state > LOST else changed).append(row)
+            (complete if row.state == FINISHED else changed).append(row)
+            kinds[row.kind] -= 1
             self._note(row)
         if len(unreported) == before:
             # Rows behind one that is stuck may be over.
             unreported.rotate(-MOST_UNFINISHED - 1)
         self.due = time.monotonic() + FLUSH_SECONDS if reported else None
         news: list[Message] = []
-        if complete or changed:
+        if complete or changed or waiting:
+            kinds = self._unreported_kinds = +kinds
+            counts, core = Counter(map(_kind_of, complete)), self._core
             news.append(
-                TaskRows(self._core.job.id, encode(complete), len(complete), encode(changed))
+                TaskRows(
+                    core.job.id, encode(changed), encode(complete), counts, kinds, core.process
+                )
             )
         lines = self._core.caller.open_task_lines.values()
         backlog = {line.id: line.outstanding() for line in lines if line.sent or line.backlog}

@@ -50,8 +50,7 @@ def spawn(
 ) -> tuple[Daemon, Connection]:
     """Start a process and send it messages. Return once it is ready, or raise its error."""
     module = "skate.node.main" if isinstance(settings, ConfigureNode) else "skate.control.main"
-    if log_path:
-        settings.log_level = "INFO"
+    settings.has_own_log = bool(log_path)
     pid, fd = system.spawn_python(module, os.environ, log_path=log_path)
     connection = Connection(adopt_socket(fd))
     try:

@@ -143,7 +143,7 @@ class Line:
                 self.caller.fail(call, message.error)
             elif call.ticket > message.started:
                 self.backlog.append(call)
-            elif not self.caller.retry(call):
+            elif not self.caller.retry(call, message.error.error or ""):
                 self.caller.fail(call, message.error)
         self._flushing = False
         self.backlog += later

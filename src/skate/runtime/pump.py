@@ -64,10 +64,10 @@ class Pump:
         self._background = Waiter(self, 1)
         self._parked = False
         self._alarm = threading.Lock()
-        self._thread = threading.Thread(target=self._stand_by, name="skate-io", daemon=True)
+        self.thread = threading.Thread(target=self._stand_by, name="skate-io", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        self.thread.start()
 
     def watch(self, fd: int, handler: Handler) -> None:
         self._handlers[fd] = handler

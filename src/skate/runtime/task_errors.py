@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+def is_own_code(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
 def format_traceback(error: BaseException) -> str:
     try:
         summary = traceback.TracebackException.from_exception(error)
@@ -31,7 +35,7 @@ def format_traceback(error: BaseException) -> str:
     unvisited = [summary]
     while unvisited:
         part = unvisited.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_PACKAGE)]
+        part.stack[:] = [frame for frame in part.stack if not is_own_code(frame.filename)]
         unvisited += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
     return "".join(summary.format()).encode(errors="backslashreplace").decode()
 
@@ -50,7 +54,7 @@ def pack_task_error(core: "Core", name: str, error: BaseException) -> tuple[Pack
         wrapped = RayTaskError(name, wrapped.traceback_str, cause, ip=core.node.ip)
         payload, kept = core.values.pack(wrapped)
     packed = Packed(payload) if isinstance(payload, bytes) else payload
-    packed.error = str(wrapped)
+    packed.error, packed.kind = str(wrapped), "RayTaskError"
     return packed, kept
 
 

@@ -86,10 +86,10 @@ class TaskLine(Line):
     def _on_attempt_lost(self, call: Call, cause: Cause, reason: str) -> None:
         if cause is Cause.CROWDED and call.retries_left > 0:
             call.retries_left += 1
-        if cause is Cause.TIMEOUT or not self.caller.retry(call):
-            name, retries = call.callee.name, call.callee.max_retries
-            text = f"{name} was lost: " if cause is Cause.NODE else f"The worker that ran {name} "
-            text += reason
+        name, retries = call.callee.name, call.callee.max_retries
+        text = f"{name} was lost: " if cause is Cause.NODE else f"The worker that ran {name} "
+        text += reason
+        if cause is Cause.TIMEOUT or not self.caller.retry(call, text):
             if cause is not Cause.TIMEOUT:
                 text += f", and no retry is left (max_retries={retries})."
             self.caller.fail(call, failure(_ERROR_FOR.get(cause, OutOfMemoryError)(text)))

@@ -78,9 +78,12 @@ class Worker:
             alias.install()
             pass_to_children()
         label_output(self._current_label)
+        if "PYTHONBREAKPOINT" not in os.environ:
+            sys.breakpointhook = _breakpoint
         if job.logging_setup:
             pickle.loads(job.logging_setup)()
         self.core.start()
+        system.allow_stack_dumps(self.core.pump.thread.native_id or self._pid)
         while True:
             match self.orders.next_message():
                 case Grant() as grant:
@@ -165,7 +168,9 @@ class Worker:
 
     def _current_label(self) -> str:
         spec = self.executor.latest
-        return self.label or (self.executor.name_of(spec) if spec else "")
+        name = self.label or (self.executor.name_of(spec) if spec else "")
+        call = current.call.get() or spec
+        return f"{call.task or call.ticket if call else 0} {name}"
 
     def _serve_lease(self, grant: Grant, route: Route) -> None:
         core = self.core
@@ -224,6 +229,12 @@ class Worker:
             # A task that lent its CPU may have taken it back from another, so ask the node again.
             if core.has_lent or (deadline is not None and time.monotonic() >= deadline):
                 return False
+
+
+def _breakpoint(*args: object, **kwargs: object) -> None:
+    from skate.runtime.debugger import stop_here
+
+    stop_here(sys._getframe(1))
 
 
 def _run_exit_handlers() -> None:

@@ -1,5 +1,13 @@
 """Every call that is particular to Linux. A port to another system replaces this package alone."""
 
+from skate.system.diagnostics import (
+    adopt_own_log,
+    allow_stack_dumps,
+    own_log,
+    request_stack_dump,
+    rotate_own_log,
+    take_stack_dump,
+)
 from skate.system.files import lock_file, private_folder, remove_on_close, try_lock, unlock
 from skate.system.memory import (
     PAGE_SIZE,
@@ -32,9 +40,11 @@ from skate.system.sockets import (
     await_readable,
     has_unread,
     local_address,
+    local_runtimes,
     packet_pair,
     peek,
     peer_process,
+    reader_address,
 )
 
 __all__ = [
@@ -48,7 +58,9 @@ __all__ = [
     "WRITABLE",
     "Doorbell",
     "Poller",
+    "adopt_own_log",
     "allow_many_descriptors",
+    "allow_stack_dumps",
     "await_readable",
     "birth_of",
     "describe_exit",
@@ -57,17 +69,23 @@ __all__ = [
     "has_unread",
     "kill_family",
     "local_address",
+    "local_runtimes",
     "lock_file",
     "map_pages_now",
     "next_number",
+    "own_log",
     "packet_pair",
     "peek",
     "peer_process",
     "private_folder",
+    "reader_address",
     "remove_on_close",
+    "request_stack_dump",
+    "rotate_own_log",
     "shared_memory",
     "signal_watched",
     "spawn_python",
+    "take_stack_dump",
     "thread_count",
     "try_lock",
     "unlock",

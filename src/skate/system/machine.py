@@ -43,6 +43,15 @@ def cpu_count(membership: str | None = None, root: str = _CGROUPS) -> int:
     return count
 
 
+def cpu_seconds() -> float:
+    """Return for how long the cores that this process may use have been busy, all together."""
+    cores = {f"cpu{index}" for index in os.sched_getaffinity(0)}
+    rows = [row for row in map(str.split, _read("/proc/stat").splitlines()) if row[0] in cores]
+    # All but the time idle, and that spent waiting for disks.
+    ticks = sum(int(field) for row in rows for field in (*row[1:4], *row[6:9]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 class Memory:
     """The machine's memory, or the cgroup's if that has less."""
 

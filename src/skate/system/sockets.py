@@ -53,6 +53,19 @@ def local_address(node_id: str) -> str:
     return f"\0skate-{node_id}"
 
 
+def reader_address(pid: int) -> str:
+    """Name the socket at which a cluster of one, whose node has this pid, can be read."""
+    return f"\0skate-reader-{os.geteuid()}-{pid}"
+
+
+def local_runtimes() -> list[int]:
+    """Return the node's pid for each of this user's clusters of one."""
+    prefix = "@" + reader_address(0)[1:-1]
+    with open("/proc/net/unix", errors="replace") as file:
+        names = {line.split()[-1] for line in file if prefix in line}
+    return sorted(int(pid) for name in names if (pid := name.removeprefix(prefix)).isdecimal())
+
+
 def peer_process(sock: socket.socket) -> int:
     """Return the pid at the other end of a local socket, which must be this user's."""
     pid, uid, _ = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))

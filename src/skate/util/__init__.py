@@ -57,9 +57,11 @@ _SUBMODULES = (
     "debug",
     "helpers",
     "joblib",
+    "metrics",
     "multiprocessing",
     "queue",
     "scheduling_strategies",
+    "state",
     "task_table",
 )
 

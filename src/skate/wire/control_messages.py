@@ -45,6 +45,8 @@ class Members(Message):
 class NodeDied(Message):
     node: int
     reason: str
+    # It started none of the tasks that it has not answered.
+    drained: bool = False
 
 
 class Unreachable(Message):
@@ -93,6 +95,8 @@ class Report(Message, omit_defaults=True):
     running: dict[int, int] = {}
     # The most GPU that one request could get once tasks end, which depends on single devices.
     gpu_room: int | None = None
+    # Calls have come from other nodes, which may have been too short to be sampled.
+    active: bool = False
 
 
 class Ack(Message):
@@ -123,6 +127,10 @@ class NodeLoad(msgspec.Struct):
     info: NodeInfo
     total: dict[str, int]
     free: dict[str, int]
+    # Since it last had a task, an actor, a bundle or a driver.
+    idle_seconds: float = 0.0
+    # The most GPU that one request could get once its tasks end.
+    gpu_room: int = 0
 
 
 class Load(Answer):
@@ -139,6 +147,8 @@ class Load(Answer):
 class StartJob(ControlRequest):
     job: Job
     pid: int
+    entrypoint: str = ""
+    submission_id: str = ""
 
 
 class JobStarted(Answer):
@@ -212,6 +222,7 @@ class ActorStarted(Message):
     actor: int
     incarnation: int
     constructed: bool
+    pid: int = 0
 
 
 class StopActor(Message):
@@ -337,10 +348,13 @@ class TaskRows(Message):
     """Encoded lists of `TaskRow`, from the tasks' owner."""
 
     job: int
-    # Tasks that have not been reported before and are over, which control need not even decode.
-    complete: bytes
-    complete_count: int
     changed: bytes
+    # Tasks that have not been reported before and have succeeded, which control need not decode.
+    complete: bytes = b""
+    # How many of each kind those are, and how many more wait their turn to be reported.
+    counts: dict[bytes, int] = {}
+    unreported: dict[bytes, int] = {}
+    owner: int = 0
 
 
 class TaskFilter(msgspec.Struct, omit_defaults=True):
@@ -351,6 +365,10 @@ class TaskFilter(msgspec.Struct, omit_defaults=True):
     actor: int | None = None
     parent: int | None = None
     function: str | None = None
+    # Include the few rows that are kept of jobs that have ended.
+    ended_jobs: bool = False
+    drivers: bool = True
+    unfinished: bool = False
 
 
 class ListTasks(ControlRequest):

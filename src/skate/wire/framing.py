@@ -5,7 +5,7 @@ from typing import Final, Union
 
 import msgspec
 
-from skate.wire import control_messages, messages, peer_messages
+from skate.wire import control_messages, messages, peer_messages, state_messages
 from skate.wire.messages import Message
 from skate.wire.packets import encode
 
@@ -14,7 +14,7 @@ FRAME_LIMIT: Final = 1 << 30
 _LENGTH = struct.Struct("!I")
 _KINDS = {
     kind
-    for module in (messages, control_messages, peer_messages)
+    for module in (messages, control_messages, peer_messages, state_messages)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Message) and kind is not Message
 }

@@ -25,6 +25,20 @@ class BaseID:
         return cls((number.to_bytes(NUMBER_SIZE) + session)[: cls._SIZE])
 
     @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls.from_hex(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a {cls.__name__}") from None
+
+    @classmethod
+    def number_in(cls, text: str, session: bytes) -> int:
+        """Undo `of`. For an id of another runtime, return -1, which nothing has."""
+        id = cls.parse(text)
+        number = int.from_bytes(id.binary()[:NUMBER_SIZE])
+        return number if cls.of(number, session) == id else -1
+
+    @classmethod
     def size(cls) -> int:
         return cls._SIZE
 

@@ -10,7 +10,7 @@ from skate.wire.records import ActorSpec, Env, Job, NodeInfo, Shape
 
 # The exit code of a template in which preloading started a thread, which makes forking unsafe.
 TEMPLATE_HAS_THREADS: Final = 97
-# In a worker's output, the rest of the line after this names the task or actor that writes next.
+# In a worker's output, the rest of the line after this has the id and name of who writes next.
 LABEL_MARK: Final = b"\0skate:"
 
 
@@ -47,7 +47,7 @@ class ConfigureNode(Message):
     # The process whose death ends it, if any.
     parent_pid: int = 0
     security: Security = msgspec.field(default_factory=Security)
-    log_level: str = "WARNING"
+    has_own_log: bool = False
 
 
 class ConfigureControl(Message):
@@ -59,7 +59,7 @@ class ConfigureControl(Message):
     node_timeout: float = 10.0
     parent_pid: int = 0
     security: Security = msgspec.field(default_factory=Security)
-    log_level: str = "WARNING"
+    has_own_log: bool = False
 
 
 class Launched(Message):
@@ -72,6 +72,8 @@ class Launched(Message):
 
 class Hello(Message):
     job: Job
+    entrypoint: str = ""
+    submission_id: str = ""
 
 
 class Welcome(Message):

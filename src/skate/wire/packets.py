@@ -59,6 +59,8 @@ class Packed(_Compact):
     error: str | None = None
     # The task that returned this block, and can make it again.
     task: int = 0
+    # The name of the error's class.
+    kind: str = ""
 
     @property
     def children(self) -> tuple[int, ...]:
@@ -71,9 +73,15 @@ Payload = bytes | Packed
 NOTHING: Final = b"N."
 
 
+def size_of(payload: Payload) -> int:
+    if isinstance(payload, bytes):
+        return len(payload)
+    return len(payload.data) + sum(map(len, payload.buffers)) + sum(payload.sizes)
+
+
 def failure(error: BaseException) -> Packed:
     """Pack one of skate's own errors."""
-    return Packed(pickle.dumps(error), error=str(error))
+    return Packed(pickle.dumps(error), error=str(error), kind=type(error).__name__)
 
 
 STREAMING: Final = -1
@@ -109,6 +117,8 @@ class Spec(_Compact):
     parcel: int = 0
     # Not sent: the worker counts here the calls that this one has made.
     submitted: int = 0
+    # Nor is this: when the worker began it.
+    began: float = 0.0
 
     @property
     def children(self) -> list[int]:
@@ -139,6 +149,11 @@ class Reply(_Compact):
     outcome: int = RETURNED
     # A yielded item's place in its stream.
     index: int = 0
+    # When the call ran, by its machine's clock, and in which process.
+    began: float = 0.0
+    ended: float = 0.0
+    worker: int = 0
+    pid: int = 0
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -1,5 +1,6 @@
 """The things that messages are about. Control stores some: add fields, but change none."""
 
+import functools
 from typing import Final
 
 import msgspec
@@ -15,7 +16,14 @@ Amounts = tuple[tuple[str, int], ...]
 
 # The key-value space of uploaded packages, by URI, and how large one may be.
 PACKAGES: Final = b"packages"
+# The space whose keys are packages to keep although no job uses them yet.
+PACKAGE_PINS: Final = b"package-pins"
 PACKAGE_LIMIT: Final = 512 << 20
+
+
+def user_space(namespace: bytes) -> bytes:
+    """Name a key-value space apart from skate's own."""
+    return b"user:" + namespace
 
 
 class Env(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -72,6 +80,20 @@ class Job(msgspec.Struct):
     id: int = 0
     # The driver's process number, and so its node.
     driver: int = 0
+
+
+class JobRecord(msgspec.Struct):
+    """What people are shown of a job, also after its end."""
+
+    id: int
+    namespace: str
+    env: Env
+    driver: int
+    pid: int
+    entrypoint: str
+    submission_id: str
+    started: float
+    ended: float = 0.0
 
 
 class NodeInfo(msgspec.Struct):
@@ -160,7 +182,12 @@ class TaskKind(msgspec.Struct, array_like=True, frozen=True, gc=False):
     name: str
     actor: int = 0
     resources: Amounts = ()
+    selectors: tuple[Pairs, ...] = ()
+    group: str = ""
+    bundle: int = -1
 
+
+kind_of = functools.lru_cache(4096)(msgspec.msgpack.Decoder(TaskKind).decode)
 
 # A task's states, in the order in which one attempt may pass through them.
 TASK_STATES: Final = (
@@ -188,6 +215,11 @@ class TaskRow(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     state: int
     actor_counter: int = 0
     node: int = 0
+    # When its latest attempt ran, and in which process.
+    began: float = 0.0
+    ended: float = 0.0
+    worker: int = 0
+    pid: int = 0
     dependencies: tuple[int, ...] = ()
     # Set when there are several.
     returns: tuple[int, ...] = ()
@@ -197,5 +229,9 @@ class TaskRow(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     # Set when it is not the id.
     ticket: int = 0
     spillbacks: int = 0
-    pid: int = 0
     error: str = ""
+    error_kind: str = ""
+    # Why its last few attempts were retried.
+    retried_for: tuple[str, ...] = ()
+    # When it was first seen unfinished.
+    created: float = 0.0

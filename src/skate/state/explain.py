@@ -1,0 +1,207 @@
+"""Says why a task, actor or group is not running, why it failed, and who keeps an object alive."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final
+
+from skate.state import queries, reports, tasks
+from skate.state.reader import Reader
+from skate.state.rows import ObjectState, TaskState
+from skate.state.shortages import Snapshot
+from skate.wire import control_messages as c
+from skate.wire.ids import ActorID, BaseID, PlacementGroupID, TaskID, UniqueID
+from skate.wire.records import Shape, kind_of
+from skate.wire.state_messages import ActorSummary
+
+_MOST_SHOWN: Final = 5
+_DEEPEST: Final = 20
+_UNFINISHED: Final = ("PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER", "PENDING_ARGS_AVAIL")
+_ENDED_ON_PURPOSE: Final = ("no handle to it", "ended with its job", "`kill`", "exit_actor")
+
+
+def explain(reader: Reader, id: str | None = None) -> list[str]:
+    """Return paragraphs about one thing or, with no id, about all that waits or has failed."""
+    explainer = _Explainer(reader)
+    if id is None:
+        return list(explainer.everything()) or ["Nothing is waiting, and nothing has failed."]
+    if paragraphs := list(explainer.whatever_has(id.strip().lower())):
+        return paragraphs
+    raise ValueError(f"The cluster knows no task, actor, placement group, object or node {id}")
+
+
+class _Explainer:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._now = Snapshot(reader)
+        self._unfinished: dict[int, int] | None = None
+
+    def whatever_has(self, id: str) -> Iterator[str]:
+        def is_a(kind: type[BaseID]) -> bool:
+            return len(id) == 2 * kind.size()
+
+        reader = self._reader
+        if is_a(TaskID) and (task := queries.get(reader, "tasks", id)):
+            yield from self._task(task)
+        elif is_a(ActorID) and (actor := self._now.actors.get(reader.number(ActorID, id))):
+            yield from self._actor(actor)
+        elif is_a(PlacementGroupID) and id in self._now.groups:
+            yield self._group(id)
+        elif node := next((n.info for n in self._now.load.nodes if n.info.id == id), None):
+            yield f"The node {id} at {node.ip} {node.death or 'is alive'}."
+        elif is_a(UniqueID) and (number := reader.number(UniqueID, id)) > 0:
+            yield self._object(id, queries.get(reader, "objects", id))
+            if (task := self._maker(number)) and task.state != "FINISHED":
+                yield from self._task(task)
+
+    def everything(self) -> Iterator[str]:
+        """Explain one task of each function and state, for all that are like it."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for count in reports.task_counts(self._reader):
+            if count.type != "ACTOR_CREATION_TASK":
+                counts.update({(count.name, state): n for state, n in count.states.items()})
+        for state in (*_UNFINISHED, "LOST", "FAILED"):
+            names = [name for (name, its_state), _ in counts.most_common() if its_state == state]
+            for name in names[: 2 * _MOST_SHOWN]:
+                like = tasks.search(self._reader, {"state": state, "name": name}, 1)
+                for task in like:
+                    heading = f"{counts[name, state]:,} x {name} {state}. One of them:\n"
+                    yield heading + next(self._task(task))
+        troubled = [
+            actor
+            for actor in self._now.actors.values()
+            if actor.state != "ALIVE" and not any(why in actor.error for why in _ENDED_ON_PURPOSE)
+        ]
+        alike = Counter((actor.class_name, actor.state) for actor in troubled)
+        latest = {(actor.class_name, actor.state): actor for actor in reversed(troubled)}
+        for (name, state), n in alike.most_common(2 * _MOST_SHOWN):
+            paragraph = next(self._actor(latest[name, state]))
+            yield f"{n:,} x actor {name} {state}. One of them:\n{paragraph}"
+        for group in self._now.load.pending_groups[: 2 * _MOST_SHOWN]:
+            if group.spec.id in self._now.groups:
+                yield self._group(group.spec.id)
+
+    def _task(self, task: TaskState) -> Iterator[str]:
+        """Explain a task, then what it waits for, down to the cause."""
+        for _ in range(_DEEPEST):
+            text, cause = self._one_task(task)
+            retries = "".join(f"\n  {why}" for why in task.retry_reasons)
+            history = f"\nIt is on attempt {task.attempt_number + 1}. Earlier ones:{retries}"
+            yield f"The task {task.name} ({task.task_id}) {text}" + history * bool(retries)
+            if isinstance(cause, ActorSummary):
+                yield from self._actor(cause)
+            if not isinstance(cause, TaskState):
+                return
+            task = cause
+        yield f"The chain goes on. For the rest, explain {task.task_id}"
+
+    def _one_task(self, task: TaskState) -> tuple[str, TaskState | ActorSummary | None]:
+        actor = self._now.actors.get(self._reader.number(ActorID, task.actor_id or "00" * 16))
+        waited = _since(task.creation_time_ms)
+        match task.state:
+            case "FINISHED":
+                return f"has finished, {_where(task)}.", None
+            case "FAILED":
+                return f"failed ({task.error_type}):\n{(task.error_message or '').rstrip()}", None
+            case "LOST":
+                return "was lost with its node. It runs again if its result is needed.", None
+            case "RUNNING":
+                where, pid = _where(task), task.worker_pid
+                hint = f"For what it is doing: skate stack --pid {pid}"
+                return f"has run for {_since(task.start_time_ms)}, {where}. {hint}", None
+            case "PENDING_ARGS_AVAIL":
+                numbers = [self._reader.number(UniqueID, id) for id in task.dependencies]
+                return self._arguments(f"has waited {waited} for", numbers)
+        if actor and actor.state != "ALIVE":
+            return f"has waited {waited} for its actor, which is {actor.state}.", actor
+        if actor:
+            return self._turn(task, waited)
+        return f"has waited {waited} for room. {self._now.shortage(self._shape_of(task))}", None
+
+    def _arguments(self, waiting: str, numbers: list[int]) -> tuple[str, TaskState | None]:
+        if self._unfinished is None:
+            asked = self._reader.ask(c.Tasks, c.ListTasks, c.TaskFilter(unfinished=True), tasks.ALL)
+            self._unfinished = {id: row.id for row in asked.rows for id in row.returns or [row.id]}
+        late = [number for number in numbers if number in self._unfinished]
+        if not late or not (maker := self._maker(self._unfinished[late[0]])):
+            return f"{waiting} an argument, whose task is not in the task table.", None
+        more = f", and for {len(late) - 1} more" * (len(late) > 1)
+        id = self._reader.speller(UniqueID)(late[0])
+        return f"{waiting} the argument {id}, the result of {maker.name}{more}.", maker
+
+    def _turn(self, task: TaskState, waited: str) -> tuple[str, TaskState | None]:
+        for state in ("RUNNING", "PENDING_ARGS_AVAIL"):
+            wanted = {"actor_id": task.actor_id or "", "state": state}
+            for other in tasks.search(self._reader, wanted, 1):
+                return f"has waited {waited} for its turn, behind {other.name}.", other
+        return f"has waited {waited} for its turn at its actor.", None
+
+    def _maker(self, number: int) -> TaskState | None:
+        id = self._reader.speller(TaskID)(number)
+        return next(iter(tasks.search(self._reader, {"task_id": id}, 1)), None)
+
+    def _shape_of(self, task: TaskState) -> Shape:
+        wanted = c.TaskFilter(id=self._reader.number(TaskID, task.task_id))
+        rows = self._reader.ask(c.Tasks, c.ListTasks, wanted, 1).rows
+        if not rows:
+            return Shape()
+        kind = kind_of(rows[0].kind)
+        return Shape(kind.resources, selectors=kind.selectors, group=kind.group, bundle=kind.bundle)
+
+    def _actor(self, actor: ActorSummary) -> Iterator[str]:
+        who = f"The actor {actor.class_name} ({self._reader.speller(ActorID)(actor.id)})"
+        last = f"\nIt has restarted {actor.restarts} time(s). The last: {actor.error.rstrip()}"
+        history = last * bool(actor.restarts)
+        if actor.state == "DEAD":
+            yield f"{who} is dead. {actor.error.rstrip()}"
+        elif actor.state == "ALIVE":
+            yield f"{who} is alive, as pid {actor.pid}.{history}"
+        elif actor.state == "DEPENDENCIES_UNREADY":
+            text, maker = self._arguments("waits for", actor.dependencies)
+            yield f"{who} {text}"
+            yield from self._task(maker) if maker else ()
+        elif actor.started:
+            hint = f"For what that is doing: skate stack --pid {actor.pid}"
+            yield f"{who} is in its constructor. {hint}{history}"
+        elif actor.node:
+            yield f"{who} has a node, and waits there for tasks to end or for set-up.{history}"
+        else:
+            yield f"{who} waits for room. {self._now.shortage(actor.shape)}{history}"
+
+    def _group(self, id: str) -> str:
+        group = self._now.groups[id]
+        text = f"The placement group {group.spec.name or id} is {group.state}."
+        waits = group.state in ("PENDING", "RESCHEDULING")
+        return f"{text} {self._now.group_shortage(id)}" if waits else text
+
+    def _object(self, id: str, rows: list[ObjectState]) -> str:
+        if not rows:
+            return f"Nothing that responds holds the object {id}, so it has been freed."
+        size = next((f"{row.object_size:,} bytes" for row in rows if row.object_size), "not ready")
+        holders = dict.fromkeys(f"\n  {self._holder(row)}" for row in rows)
+        return f"The object {id} ({size}) is kept alive by:" + "".join(holders)
+
+    def _holder(self, row: ObjectState) -> str:
+        who = f"the {(row.type or 'node').lower()}"
+        if row.actor_id:
+            actor = self._now.actors.get(self._reader.number(ActorID, row.actor_id))
+            who = f"the actor {actor.class_name if actor else ''} ({row.actor_id})"
+        who += f", pid {row.pid} on {row.ip}" if row.pid else f" on {row.ip}"
+        others = ", ".join(row.contained_in[:_MOST_SHOWN])
+        how = {
+            "USED_BY_PENDING_TASK": f"for the unfinished task {others}",
+            "CAPTURED_IN_OBJECT": f"inside the object {others}",
+            "CAPTURED_IN_FUNCTION": "inside a remote function or class that refers to it",
+            "PICKLED_UNTIL_JOB_ENDS": "until its job ends, since it was pickled by hand",
+            "ARGUMENT_OF_ACTOR": "as an argument of the constructor, for restarts",
+        }.get(row.reference_type, "")
+        variables = ", ".join(f"as `{name}`" for name in row.variables[:_MOST_SHOWN])
+        return ", ".join(filter(None, (who, variables, how)))
+
+
+def _since(milliseconds: float | None) -> str:
+    return f"{max(time.time() - milliseconds / 1000, 0):,.1f} s" if milliseconds else "a moment"
+
+
+def _where(task: TaskState) -> str:
+    return f"in pid {task.worker_pid} on the node {(task.node_id or '')[:12]}"
