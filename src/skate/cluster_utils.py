@@ -5,22 +5,30 @@ then too, however that process dies.
 """
 
 import atexit
+import contextlib
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
+import msgspec
+
 from skate import system
 from skate.api import discovery, session
 from skate.api.node_settings import describe_node, spill_dir_of
+from skate.autoscaler.config import parse_config
+from skate.autoscaler.providers.processes import ProcessProvider
 from skate.runtime import current, launch
+from skate.system import machine
 from skate.wire.messages import ConfigureControl, ConfigureNode, Security
 from skate.wire.records import NodeInfo
 from skate.wire.tcp import parse_address
 
-__all__ = ["Cluster", "Node", "cluster_not_supported"]
+__all__ = ["AutoscalingCluster", "Cluster", "Node", "cluster_not_supported"]
 
 cluster_not_supported: Final = False
 
@@ -291,6 +299,101 @@ class Cluster:
         self.worker_nodes.difference_update(nodes)
         for node in nodes:
             shutil.rmtree(node._info.spill_dir, ignore_errors=True)
+
+
+class AutoscalingCluster(Cluster):
+    """A head with an autoscaler, whose machines are processes on this one.
+
+    The node types and `config_kwargs` are parts of a cluster's YAML.
+    """
+
+    def __init__(
+        self,
+        head_resources: Mapping[str, float],
+        worker_node_types: Mapping[str, Any],
+        autoscaler_v2: bool = False,
+        enable_token_auth: bool = True,
+        **config_kwargs: Any,
+    ) -> None:
+        super().__init__()
+        head = {"ray.head.default": {"resources": dict(head_resources), "max_workers": 0}}
+        self._head_resources = head_resources
+        self._autoscaler: subprocess.Popen[bytes] | None = None
+        self._environment: dict[str, str] = {}
+        self._config = parse_config(
+            {
+                "cluster_name": "fake_multinode",
+                "provider": {"type": "fake_multinode"},
+                "available_node_types": {**worker_node_types, **head},
+                "head_node_type": "ray.head.default",
+                "max_workers": 8,
+                "idle_timeout_minutes": 0.1,
+                **config_kwargs,
+            }
+        )
+
+    @property
+    def autoscaler_pid(self) -> int | None:
+        """None while the autoscaler is down."""
+        return (
+            self._autoscaler.pid if self._autoscaler and self._autoscaler.poll() is None else None
+        )
+
+    def start(
+        self,
+        _system_config: Mapping[str, Any] | None = None,
+        override_env: Mapping[str, str] | None = None,
+    ) -> None:
+        """Start the head and the autoscaler; `init("auto")` then finds them."""
+        if self.head_node:
+            raise RuntimeError("The cluster has been started already")
+        resources, before = dict(self._head_resources), dict(os.environ)
+        self._environment = {**before, **(override_env or {})}
+        os.environ.update(override_env or {})
+        try:
+            self.add_node(
+                num_cpus=resources.pop("CPU", machine.cpu_count()),
+                num_gpus=resources.pop("GPU", None),
+                memory=resources.pop("memory", None),
+                object_store_memory=resources.pop("object_store_memory", None),
+                resources=resources,
+                _system_config=_system_config,
+            )
+        finally:
+            for name in override_env or ():
+                del os.environ[name]
+            os.environ.update(before)
+        self.restart_autoscaler()
+
+    def restart_autoscaler(self) -> None:
+        """Start the autoscaler anew, after killing it if it runs."""
+        self._kill_autoscaler()
+        head, path = self._head(), os.path.join(self._folder, "cluster.yaml")
+        with open(path, "wb") as file:
+            file.write(msgspec.json.encode(self._config))
+        command = [sys.executable, "-m", "skate.autoscaler", "--config", path]
+        command += ["--address", head.address, "--parent-pid", str(head.pid)]
+        self._autoscaler = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, env=self._environment, start_new_session=True
+        )
+
+    def shutdown(self) -> None:
+        if self not in _running:
+            return
+        self._kill_autoscaler()
+        if current.core and current.core.address == self.address:
+            session.shutdown()
+        # They would end with the head anyway, but perhaps not before this returns.
+        with contextlib.suppress(ConnectionError, RuntimeError):
+            provider = ProcessProvider(self._config, self._head().address)
+            for worker in provider.machines():
+                provider.terminate(worker.id)
+        super().shutdown()
+
+    def _kill_autoscaler(self) -> None:
+        if self._autoscaler:
+            self._autoscaler.kill()
+            self._autoscaler.wait()
 
 
 @atexit.register

@@ -35,7 +35,6 @@ class Section(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, omit_def
 
 class Auth(Section):
     ssh_user: str = ""
-    ssh_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     ssh_private_key: str = ""
     ssh_public_key: str = ""
     ssh_proxy_command: str = ""
@@ -86,8 +85,6 @@ class ClusterConfig(Section, kw_only=True):
     # None leaves it to the provider how a node is started.
     head_start_ray_commands: list[str] | None = None
     worker_start_ray_commands: list[str] | None = None
-    # Give the nodes the very build of skate that launches the cluster.
-    ship_skate: bool = True
     no_restart: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
     # Known only so that an empty one passes.
@@ -208,7 +205,7 @@ def _check_resources(where: str, resources: Mapping[str, float]) -> None:
     for name, amount in resources.items():
         options.check_amount(f"{where}.{name}", amount)
         meant = name.upper().removeprefix("NUM_").removesuffix("S")
-        if meant in ("CPU", "GPU") and meant not in resources:
+        if meant in ("CPU", "GPU") and name != meant and not resources.get(meant):
             raise ValueError(f"{where} has {name!r}; did you mean {meant!r}?")
         if name in ("CPU", "GPU") and amount != int(amount):
             raise ValueError(f"{where}.{name} is {amount}; a node has a whole number of them")

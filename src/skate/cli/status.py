@@ -1,19 +1,26 @@
-"""Show a cluster's nodes, what is in use, and what is waiting."""
+"""Show a cluster's nodes, what is in use, what is waiting, and what the autoscaler does."""
 
 import argparse
+import textwrap
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
+from skate.autoscaler.records import Report, read_report
 from skate.cli.commands import cluster_address
 from skate.cli.tables import as_json, table
-from skate.runtime import launch
+from skate.state.reader import Reader
 from skate.wire.control_messages import Load, NodeLoad
 from skate.wire.records import RESOURCE_PARTS, Shape
 from skate.wire.shapes import as_floats
 
 _IN_BYTES = ("memory", "object_store_memory")
+_DECISIONS_SHOWN = 10
+_MACHINES_SHOWN = 20
+
+Sections = dict[str, Sequence[Sequence[str]]]
 
 
 class Usage(msgspec.Struct):
@@ -53,6 +60,7 @@ class Status(msgspec.Struct):
     waiting: list[Demand]
     infeasible: list[Demand]
     pending_groups: list[PendingGroup]
+    autoscaler: Report | None = None
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +71,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(flags: argparse.Namespace) -> int:
     address = cluster_address(flags.address)
-    status = summarize(address, launch.read_load(address))
+    with Reader(address) as reader:
+        status = summarize(address, reader.load())
+        status.autoscaler = read_report(reader)
     if flags.format == "json":
         print(as_json(status))
     else:
@@ -114,7 +124,7 @@ def _demand(shapes: Iterable[tuple[Shape, int]]) -> list[Demand]:
 
 def as_text(status: Status) -> str:
     living = sum(node.alive for node in status.nodes)
-    sections: dict[str, Sequence[Sequence[str]]] = {
+    sections: Sections = {
         f"Nodes ({living} alive, {len(status.nodes) - living} dead)": [
             (node.id[:12], node.ip, node.name, _condition(node)) for node in status.nodes
         ],
@@ -129,10 +139,48 @@ def as_text(status: Status) -> str:
             for group in status.pending_groups
         ],
     }
+    if status.autoscaler:
+        sections |= _autoscaler_sections(status.autoscaler, time.time())
     tables = (
         f"{title}\n{table(rows or [('none',)], indent='  ')}" for title, rows in sections.items()
     )
     return "\n\n".join([f"Cluster at {status.address}", *tables])
+
+
+def _autoscaler_sections(report: Report, now: float) -> Sections:
+    unsettled = [row for row in report.machines if row.state != "running" or row.note]
+    sections: Sections = {
+        "Autoscaler problems": [(_one_line(text),) for text in report.warnings(now)],
+        f"Autoscaler ({report.provider})": [
+            (
+                row.name,
+                f"{row.running} running, {row.starting} starting",
+                f"min {row.min_workers}, max {row.max_workers}",
+                f"failing; next try in {max(row.retry_at - now, 0):.0f} s" if row.failure else "",
+            )
+            for row in report.types
+        ],
+        "Failed launches": [
+            (row.name if index == 0 else "", line)
+            for row in report.types
+            for index, line in enumerate(row.failure.splitlines())
+        ],
+        "Machines starting or leaving": [
+            (row.name or row.id, row.node_type, row.state, _one_line(row.note))
+            for row in unsettled[:_MACHINES_SHOWN]
+        ],
+        "Asked for by request_resources": [(text,) for text in report.requested],
+        "Getting no new node": [(text,) for text in report.unmet],
+        "Latest decisions": [
+            (time.strftime("%X", time.localtime(each.time)), each.action, _one_line(each.reason))
+            for each in report.decisions[-_DECISIONS_SHOWN:]
+        ],
+    }
+    return {title: rows for title, rows in sections.items() if rows}
+
+
+def _one_line(text: str) -> str:
+    return textwrap.shorten(text, 300, placeholder=" ...")
 
 
 def _condition(node: Node) -> str:

@@ -31,6 +31,8 @@ class Machine(msgspec.Struct, frozen=True):
     note: str = ""
     # The provider's own word for it: a host, a job's number, a pod.
     name: str = ""
+    # Only where the node may lack its label: it is then known by this address.
+    ip: str = ""
 
 
 class Provider(ABC):

@@ -1,0 +1,21 @@
+"""The tags that a `NodeProvider` keeps on its machines, by Ray's names."""
+
+TAG_RAY_CLUSTER_NAME = "ray-cluster-name"
+TAG_RAY_NODE_NAME = "ray-node-name"
+TAG_RAY_USER_NODE_TYPE = "ray-user-node-type"
+TAG_RAY_LAUNCH_CONFIG = "ray-launch-config"
+TAG_RAY_RUNTIME_CONFIG = "ray-runtime-config"
+TAG_RAY_FILE_MOUNTS_CONTENTS = "ray-file-mounts-contents"
+
+TAG_RAY_NODE_KIND = "ray-node-type"
+NODE_KIND_HEAD = "head"
+NODE_KIND_WORKER = "worker"
+NODE_KIND_UNMANAGED = "unmanaged"
+
+TAG_RAY_NODE_STATUS = "ray-node-status"
+STATUS_UNINITIALIZED = "uninitialized"
+STATUS_WAITING_FOR_SSH = "waiting-for-ssh"
+STATUS_SYNCING_FILES = "syncing-files"
+STATUS_SETTING_UP = "setting-up"
+STATUS_UPDATE_FAILED = "update-failed"
+STATUS_UP_TO_DATE = "up-to-date"
