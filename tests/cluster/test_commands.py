@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 from support import files_under, get, is_running, kill, wait_for_exit, wait_until
@@ -17,6 +18,7 @@ from support import files_under, get, is_running, kill, wait_for_exit, wait_unti
 import skate as ray
 from skate.api import discovery
 from skate.cli import commands
+from skate.dashboard.lookup import find_url
 
 SKATE = [sys.executable, "-m", "skate"]
 TOKEN = os.urandom(16).hex()
@@ -40,9 +42,9 @@ def skate(line, status=0):
     return done.stderr or done.stdout
 
 
-def start_head(flags=""):
+def start_head(flags="", dashboard="--include-dashboard=false"):
     """Return the port, which is one that was free."""
-    output = skate(f"start --head --port=0 --num-cpus=1 {flags}")
+    output = skate(f"start --head --port=0 --num-cpus=1 {dashboard} {flags}")
     return int(re.search(r"skate start --address=.*:(\d+)", output)[1])
 
 
@@ -135,7 +137,7 @@ def test_killed_control_comes_back_alone_with_its_state():
     assert get(counter.add.remote()) == 1
     kill(process("control").pid)
     assert "same flags" in skate(f"start --head --port={port} --storage other.db", 1)
-    assert "Restarted control" in skate(f"start --head --port={port}")
+    assert "Restarted control" in skate(f"start --head --port={port} --include-dashboard=false")
     assert (process("head node"), len(records())) == (head, 2)
     assert get(ray.get_actor("counter").add.remote()) == 2
 
@@ -144,19 +146,63 @@ def test_crashed_cluster_misleads_nobody(temp_dir):
     port = start_head()
 
     def crash():
-        for record in records():
-            os.makedirs(record.files, exist_ok=True)
-            Path(record.files, "spilled").touch()
+        for record in reversed(records()):
+            if record.files:
+                os.makedirs(record.files, exist_ok=True)
+                Path(record.files, "spilled").touch()
             kill(record.pid)
 
     crash()
     with pytest.raises(ConnectionError):
         ray.init("auto")
-    assert "from a crash" in skate(f"start --head --port={port} --num-cpus=2")
+    assert "from a crash" in skate(f"start --head --port={port} --num-cpus=2 --dashboard-port=0")
     assert status()["resources"]["CPU"]["total"] == 2
     crash()
-    assert "Cleaned up after 2 processes" in skate("stop")
+    assert "Cleaned up after 3 processes" in skate("stop")
     assert not leftovers(temp_dir)
+
+
+def test_dashboard_outlives_control_and_ends_with_the_head_node():
+    def health():
+        return httpx.get(f"{url}/api/healthz", trust_env=False, timeout=30).status_code
+
+    port = start_head(dashboard="--dashboard-port=0")
+    url, server = find_url(f"127.0.0.1:{port}"), process("dashboard")
+    assert skate("dashboard").startswith(f"{url}/sign-in?code=")
+    assert health() == 200
+    kill(process("control").pid)
+    assert health() == 503
+    skate(f"start --head --port={port}")
+    assert (process("dashboard"), find_url(f"127.0.0.1:{port}"), health()) == (server, url, 200)
+    kill(process("head node").pid)
+    wait_for_exit(server.pid)
+    kill(process("control").pid)
+    skate(f"start --head --port={port} --include-dashboard=false")
+    assert "has no HTTP server" in skate("dashboard", 1)
+
+
+def test_taken_dashboard_port_is_refused_and_leaves_nothing(temp_dir):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        line = f"start --head --port=0 --dashboard-port={server.getsockname()[1]}"
+        assert "another dashboard port" in skate(line, 1)
+    assert not leftovers(temp_dir)
+
+
+def test_autoscaler_is_checked_started_and_stopped():
+    worker = {"resources": {"CPU": 2}, "node_config": {}, "min_workers": 1, "max_workers": 1}
+    config = {
+        "cluster_name": "test",
+        "provider": {"type": "fake_multinode"},
+        "available_node_types": {"worker": worker},
+    }
+    Path("cluster.yaml").write_text(json.dumps(config | {"max_wrokers": 1}))
+    assert "max_wrokers" in skate("start --head --port=0 --autoscaling-config cluster.yaml", 1)
+    Path("cluster.yaml").write_text(json.dumps(config))
+    start_head("--autoscaling-config cluster.yaml")
+    wait_until(lambda: status()["resources"]["CPU"]["total"] == 3, "a worker joins")
+    pid = process("autoscaler").pid
+    skate("stop")
+    assert not is_running(pid)
 
 
 def test_failure_half_way_leaves_nothing(temp_dir, monkeypatch, capsys):
@@ -186,7 +232,7 @@ def test_stop_kills_what_is_stuck_and_spares_what_it_did_not_start(start_runtime
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL", "stop", "control", "head node"])
 def test_block_lasts_as_long_as_its_processes(temp_dir, ending):
-    command = [*SKATE, "start", "--head", "--port=0", "--block"]
+    command = [*SKATE, "start", "--head", "--port=0", "--dashboard-port=0", "--block"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as blocker:
         assert b"Started a head" in blocker.stdout.readline()
         pids = [record.pid for record in records()]
@@ -230,7 +276,7 @@ def test_redis_password_shows_nowhere(temp_dir, tmp_path, monkeypatch):
             seen = [
                 skate("start --head --port=0 --redis-password s3cret-but-wrong", 1),
                 skate("start --head --port=0 --redis-pasword=s3cret", 2),
-                skate(f"start --head --port=0 --redis-password '{password}'"),
+                skate(f"start --head --port=0 --dashboard-port=0 --redis-password '{password}'"),
             ]
             assert f"state is in redis://127.0.0.1:{port}" in seen[-1]
             seen += [path.read_text() for path in files_under(temp_dir)]
@@ -245,7 +291,8 @@ def test_redis_password_shows_nowhere(temp_dir, tmp_path, monkeypatch):
 def test_ray_command_starts_a_cluster_under_skate_run(tmp_path):
     (tmp_path / "program.py").write_text(
         "import os, ray, subprocess\n"
-        "subprocess.run('ray start --head --port=0 --num-cpus=3'.split(), check=True)\n"
+        "subprocess.run('ray start --head --port=0 --num-cpus=3 --dashboard-port=0'\n"
+        "    .split(), check=True)\n"
         "ray.init('auto')\n"
         "print('CPUs:', ray.get(ray.remote(lambda: ray.cluster_resources()['CPU']).remote()))\n"
         "ray.shutdown()\n"
@@ -253,7 +300,7 @@ def test_ray_command_starts_a_cluster_under_skate_run(tmp_path):
     )
     output = skate("run program.py")
     assert "CPUs: 3" in output
-    assert "Stopped 2 processes" in output
+    assert "Stopped 3 processes" in output
 
 
 @pytest.mark.parametrize(
@@ -263,7 +310,8 @@ def test_ray_command_starts_a_cluster_under_skate_run(tmp_path):
         ("--head --address a:1", "--address: not allowed with argument --head"),
         ("--address a:1 --port 1", "--port applies only with --head"),
         ("--head --port 65536", "--port: '65536' is not a port"),
-        ("--head --autoscaling-config a.yaml", "--autoscaling-config is not supported"),
+        ("--address a:1 --autoscaling-config a.yaml", "--autoscaling-config applies only with"),
+        ("--head --include-dashboard=maybe", "'maybe' is neither true nor false"),
         ("--head --resources {disk:1}", "--resources: '{disk:1}' is not a JSON object"),
         ("""--head --resources '{"a": 1, "b": "2"}'""", "--resources: the value of 'b' is wrong"),
         ("""--head --resources '{"a": -1}'""", "--resources['a'] is -1"),

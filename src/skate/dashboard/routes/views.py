@@ -20,6 +20,7 @@ from skate.dashboard.replies import json_reply, read_query
 from skate.state import queries, reports
 from skate.state.explain import explain
 from skate.state.reader import Reader
+from skate.state.tasks import search
 
 _MOST_SPANS: Final = 100_000
 _MOST_OBJECTS_SHOWN: Final = 500
@@ -97,10 +98,16 @@ async def get_timeline(request: Request) -> Response:
 
 
 def _timeline(reader: Reader, query: _Query) -> Response:
-    filters = [("job_id", "=", query.job)] if query.job else []
-    tasks = queries.select(reader, "tasks", filters, query.limit).rows
+    def latest(state: str) -> list[Any]:
+        wanted = {"state": state} | ({"job_id": query.job} if query.job else {})
+        return [task for task in search(reader, wanted, query.limit) if task.start_time_ms]
+
+    running, failed, finished = latest("RUNNING"), latest("FAILED"), latest("FINISHED")
     now = time.time() * 1000
-    drawn = [t for t in tasks if t.start_time_ms and (t.end_time_ms or t.state == "RUNNING")]
+    # Further back than the finished tasks go, busy workers would look idle.
+    complete = finished if len(finished) == query.limit else (*running, *failed, *finished)
+    since = min((task.start_time_ms for task in complete), default=0)
+    drawn = [*running, *finished, *(task for task in failed if (task.end_time_ms or now) >= since)]
     # By name, so that a function keeps its colour as tasks come and go.
     names = {name: index for index, name in enumerate(sorted({task.name for task in drawn}))}
     lanes: dict[tuple[str, int], list[tuple[float, float, int, bool, str]]] = {}
@@ -111,7 +118,7 @@ def _timeline(reader: Reader, query: _Query) -> Response:
     return json_reply(
         {
             "names": list(names),
-            "start": min((task.start_time_ms for task in drawn), default=0) / 1000,
+            "start": since / 1000,
             "end": max((task.end_time_ms or now for task in drawn), default=0) / 1000,
             "lanes": [
                 {"node_id": node, "pid": pid, "spans": sorted(spans)}

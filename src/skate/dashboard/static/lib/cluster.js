@@ -8,6 +8,12 @@ import { log } from "./log.js";
 import { badge, card, choices, empty, progress, table } from "./parts.js";
 
 const PAGE_OF_ID_LENGTH = { 48: "tasks", 32: "actors", 36: "groups", 56: "nodes" };
+const STATE_WORDS = {
+  undefined: "All",
+  PENDING_ARGS_AVAIL: "Waiting for arguments",
+  PENDING_NODE_ASSIGNMENT: "Waiting for room",
+  PENDING_CREATION: "Pending",
+};
 const RANGES = { "10 min": 600, "1 h": 3600, "6 h": 21600 };
 
 export const seconds = (milliseconds) => (milliseconds ? milliseconds / 1000 : null);
@@ -48,17 +54,19 @@ export function unknown(what) {
   return empty(`There is no such ${what}`, "The head keeps only the latest of those that have ended.");
 }
 
-/** What `skate explain` says, with its ids as links. The tone may be a function of the text. */
-export function findings(title, paragraphs, tone = "wait") {
-  const linked = (part, index) => {
+/** Text whose ids are links. */
+export function withLinks(text) {
+  return text.split(/\b([0-9a-f]{32,56})\b/).map((part, index, parts) => {
     const page = index % 2 === 1 && PAGE_OF_ID_LENGTH[part.length];
-    return page ? idLink(page, part) : part;
-  };
-  const paragraph = (text) => {
-    const itsTone = typeof tone === "function" ? tone(text) : tone;
-    return h("p", { class: itsTone }, text.split(/\b([0-9a-f]{32,56})\b/).map(linked));
-  };
-  return paragraphs.length > 0 && card(title, h("div", { class: "findings" }, paragraphs.map(paragraph)));
+    // An object's id is as long as a node's.
+    const isObject = page === "nodes" && !parts[index - 1].endsWith("node ");
+    return page ? idLink(isObject ? "memory" : page, part) : part;
+  });
+}
+
+export function findings(title, paragraphs, tone = "wait") {
+  const lines = paragraphs.map((text) => h("p", {}, withLinks(text)));
+  return lines.length > 0 && card(title, h("div", { class: `findings ${tone}` }, lines));
 }
 
 /** A card with a log, or with the reason why it cannot be read: its node may be gone. */
@@ -69,7 +77,7 @@ export async function logCard(title, query) {
 
 export function stateChoices(page, query, states) {
   const item = (state) => ({
-    text: state ? state[0] + state.slice(1).toLowerCase().replaceAll("_", " ") : "All",
+    text: STATE_WORDS[state] ?? state[0] + state.slice(1).toLowerCase(),
     href: href(page, null, { ...query, state }),
     chosen: query.state === state,
   });
@@ -114,7 +122,7 @@ export function tally(counts) {
   };
 }
 
-export function functionTable(counts, { job, pageSize = 10 } = {}) {
+export function functionTable(counts, { job, pageSize = 8 } = {}) {
   const rows = [...Map.groupBy(counts, (count) => count.name)]
     .map(([name, group]) => ({ name, states: tally(group) }))
     .sort((a, b) => isActive(b) - isActive(a) || a.name.localeCompare(b.name));

@@ -4,15 +4,21 @@ import { href, link } from "./api.js";
 import { elapsed, idLink, lastLine, resources, seconds, stateColumn, valueColumn } from "./cluster.js";
 import { h } from "./dom.js";
 import { clock, duration } from "./format.js";
-import { table } from "./parts.js";
+import { badge, table } from "./parts.js";
 
 export function runTime(task) {
   return task.end_time_ms || task.state === "RUNNING" ? elapsed(task.start_time_ms, task.end_time_ms) : null;
 }
 
-export function errorLink(text, page, id) {
+function errorLink(text, page, id) {
   const line = lastLine(text);
   return line && h("span", { class: "toned bad" }, h("a", { href: href(page, id), title: line }, line));
+}
+
+/** Every actor dies in the end, so red is kept for those that were not meant to. */
+export function actorBadge({ state, death_cause }) {
+  const wasMeant = state === "DEAD" && /no handle to it|with its job|`kill`|exit_actor/.test(death_cause);
+  return wasMeant ? badge(state, "idle") : badge(state);
 }
 
 const nodeColumn = { title: "Node", cell: (row) => idLink("nodes", row.node_id), sort: (row) => row.node_id };
@@ -36,7 +42,7 @@ export function actorTable({ rows, total }, pageSize = 25) {
     { title: "Actor", cell: (row) => idLink("actors", row.actor_id) },
     { title: "Class", cell: (row) => link(row.class_name, "actors", row.actor_id), sort: (row) => row.class_name },
     { title: "Name", cell: (row) => row.name, sort: (row) => row.name },
-    stateColumn(),
+    { ...stateColumn(), cell: actorBadge },
     nodeColumn,
     { title: "Needs", cell: (row) => resources(row.required_resources) },
     valueColumn("Restarts", (row) => row.num_restarts),

@@ -1,8 +1,8 @@
 import { get, select } from "../lib/api.js";
 import * as cluster from "../lib/cluster.js";
 import { clock, duration } from "../lib/format.js";
-import { badge, card, facts, pre } from "../lib/parts.js";
-import { actorTable, taskTable } from "../lib/rows.js";
+import { card, facts, pre } from "../lib/parts.js";
+import { actorBadge, actorTable, taskTable } from "../lib/rows.js";
 
 const STATES = ["ALIVE", "PENDING_CREATION", "RESTARTING", "DEAD"];
 
@@ -22,7 +22,7 @@ async function detail(id) {
   ]);
   return [
     card(
-      [actor.class_name, badge(actor.state)],
+      [actor.class_name, actorBadge(actor)],
       facts({
         Name: actor.name,
         Namespace: actor.name && actor.ray_namespace,

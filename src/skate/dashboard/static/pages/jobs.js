@@ -11,6 +11,10 @@ const STATES = ["RUNNING", "PENDING", "SUCCEEDED", "FAILED", "STOPPED"];
 const idOf = (job) => job.submission_id ?? job.job_id;
 const runTime = (job) => cluster.elapsed(job.start_time, job.end_time);
 
+function firstAndLast(text) {
+  return [...new Set([text.split("\n")[0], cluster.lastLine(text)])].join("\n");
+}
+
 async function list(query) {
   const [jobs, counts] = await Promise.all([get("api/jobs/"), get("api/view/task-counts")]);
   const countsOfJob = Map.groupBy(counts, (count) => count.job_id);
@@ -57,8 +61,8 @@ async function detail(id) {
         Metadata: cluster.tags(job.metadata),
       }),
     ),
-    job.message && ["PENDING", "FAILED"].includes(job.status) &&
-      cluster.findings(job.status === "FAILED" ? "Why it failed" : "Why it waits", [job.message.split("\n")[0]], job.status === "FAILED" ? "bad" : "wait"),
+    job.status === "PENDING" && cluster.findings("Why it waits", [job.message]),
+    job.status === "FAILED" && cluster.findings("Why it failed", [firstAndLast(job.message)], "bad"),
     counts.length > 0 && card(["Tasks", timeline], cluster.functionTable(counts, { job: job.job_id })),
     card("Output", output),
     actors.total > 0 && card("Actors", actorTable(actors, 10)),

@@ -59,7 +59,7 @@ function workerTable({ rows, total }) {
 }
 
 async function stacks(id) {
-  const stack = ({ title, text }) => card(title, pre(text));
+  const stack = ({ title, text }) => card(title, text && pre(text));
   const all = await get("api/view/stacks", { node: id });
   return all.length ? all.map(stack) : card("Stacks", h("p", { class: "empty" }, "No workers"));
 }

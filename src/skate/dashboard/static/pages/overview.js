@@ -2,7 +2,7 @@ import { get, href, link } from "../lib/api.js";
 import * as cluster from "../lib/cluster.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
-import { card, meter, stats, table } from "../lib/parts.js";
+import { badge, card, meter, stats, table, toneOf } from "../lib/parts.js";
 
 function headline(status, counts, samples) {
   const dead = status.nodes.filter((node) => !node.alive).length;
@@ -24,14 +24,21 @@ function headline(status, counts, samples) {
   ]);
 }
 
-/** A traceback shrinks to its last line. The id before it leads to the whole. */
-function inBrief(paragraph) {
-  const lines = paragraph.replace(" One of them:\n", " ").trimEnd().split("\n");
-  return paragraph.includes("Traceback") ? `${lines[0]} ${lines.at(-1)}` : lines.join("\n");
-}
-
-function toneOfFinding(text) {
-  return text.startsWith("Nothing") ? "good" : /^\S+ x .* (FAILED|DEAD|LOST)\./.test(text) ? "bad" : "wait";
+/** A line for each of `skate explain`'s paragraphs, which opens to the whole. Failures go first. */
+function troubles(paragraphs) {
+  const entries = paragraphs.map((paragraph) => {
+    const [, count, name, state, text = paragraph] =
+      paragraph.match(/^([\d,]+) x (.*) (\w+)\. One of them:\n([^]*)/) ?? [];
+    return { count, name, state, text };
+  });
+  const hasFailed = ({ state }) => toneOf(state) === "bad";
+  const entry = ({ count, name, state, text }) => {
+    if (!name) return h("p", {}, cluster.withLinks(text));
+    const gist = text.includes("Traceback") ? cluster.lastLine(text) : text.replace(/^.*?[0-9a-f]{32}\) /, "");
+    const summary = h("summary", {}, h("b", {}, `${count} × ${name}`), badge(state), h("span", {}, gist));
+    return h("details", { "data-key": `${name} ${state}` }, summary, h("pre", {}, cluster.withLinks(text)));
+  };
+  return h("div", { class: "troubles" }, entries.sort((a, b) => hasFailed(b) - hasFailed(a)).map(entry));
 }
 
 function resourceTable({ resources }) {
@@ -73,13 +80,13 @@ export default {
     const range = () => cluster.rangeChoices("overview", route);
     return [
       headline(status, counts, samples),
-      cluster.findings("What waits or has failed", findings.map(inBrief), toneOfFinding),
       h(
         "div",
         { class: "columns", "data-key": "charts" },
         card(["Tasks a second", range()], cluster.historyChart(samples, rates)),
         card(["Load", range()], cluster.loadChart(samples)),
       ),
+      card("What waits or has failed", troubles(findings)),
       card(["Functions", link("All tasks", "tasks")], cluster.functionTable(counts)),
       h("div", { class: "columns" }, card("Resources", resourceTable(status)), card("Demand", demandTable(status))),
     ];

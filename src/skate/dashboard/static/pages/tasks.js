@@ -11,13 +11,13 @@ async function list(query) {
   const { state, name, job } = query;
   const [counts, tasks] = await Promise.all([
     get("api/view/task-counts", { job }),
-    select("tasks", { state, name, job_id: job }, 500),
+    select("tasks", { state, name, job_id: job }, 250),
   ]);
   const narrowed = [name, job && `job ${job}`].filter(Boolean).join(" in ");
   const widen = narrowed && link("Show all", "tasks", null, { state });
   const shown = name ? counts.filter((count) => count.name === name) : counts;
   return [
-    card([narrowed ? `Progress of ${narrowed}` : "Progress", widen], cluster.functionTable(shown, { job })),
+    card([narrowed ? `Progress of ${narrowed}` : "Progress", widen], cluster.functionTable(shown, { job, pageSize: 6 })),
     card(["Tasks", cluster.stateChoices("tasks", query, STATES)], taskTable(tasks)),
   ];
 }
@@ -28,7 +28,7 @@ async function detail(id) {
   const isOver = ["FINISHED", "FAILED"].includes(task.state);
   const [findings, output] = await Promise.all([
     isOver ? [] : get("api/view/explanation", { id }),
-    task.worker_pid && cluster.logCard("Its worker's output", { task_id: id }),
+    task.worker_pid && cluster.logCard("Output", { task_id: id }),
   ]);
   const retries = (task.retry_reasons ?? []).map((why, index) => `Attempt ${index + 1}: ${why}`);
   return [

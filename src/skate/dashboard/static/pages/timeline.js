@@ -11,7 +11,7 @@ export default {
   refreshMs: 5000,
   async render({ query }) {
     const { job } = query;
-    const limit = Number(query.limit ?? LIMITS[0]);
+    const limit = Number(query.limit ?? LIMITS[1]);
     const timeline = await get("api/view/timeline", { job, limit });
     if (!timeline.lanes.length) return empty("No task has run yet", "Each worker gets a lane here.");
     const choice = (count) => ({
