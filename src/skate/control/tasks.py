@@ -28,6 +28,7 @@ from skate.wire.records import (
     Job,
     TaskKind,
     TaskRow,
+    is_internal,
     kind_of,
 )
 from skate.wire.state_messages import CountTasks, TaskCounts
@@ -126,6 +127,8 @@ class TaskTable:
         self._write(TaskRow(id, kind, NOTHING, 0, 0, RUNNING, node=home_of(id), pid=pid))
 
     def actor_created(self, spec: ActorSpec) -> None:
+        if is_internal(spec.job.namespace):
+            return
         name, resources = f"{spec.class_name}.__init__", spec.shape.resources
         kind = TaskKind(spec.job.id, 0, "ACTOR_CREATION_TASK", name, name, spec.id, resources)
         row = TaskRow(spec.id, encode(kind), spec.shown_args, *spec.parent, WAITING)

@@ -14,7 +14,7 @@ from skate.runtime.object_ref import ObjectRef
 from skate.wire.control_messages import TaskRows
 from skate.wire.messages import Backlog, Message, ReportAgain
 from skate.wire.packets import Payload, encode
-from skate.wire.records import FINISHED, LOST, TaskRow
+from skate.wire.records import FINISHED, LOST, TaskRow, is_internal
 
 if TYPE_CHECKING:
     from skate.runtime.core import Core
@@ -125,7 +125,7 @@ class Journal:
             unreported.rotate(-MOST_UNFINISHED - 1)
         self.due = time.monotonic() + FLUSH_SECONDS if reported else None
         news: list[Message] = []
-        if complete or changed or waiting:
+        if (complete or changed or waiting) and not is_internal(self._core.job.namespace):
             kinds = self._unreported_kinds = +kinds
             counts, core = Counter(map(_kind_of, complete)), self._core
             news.append(

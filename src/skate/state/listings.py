@@ -11,7 +11,7 @@ from skate.wire import control_messages as c
 from skate.wire import state_messages as s
 from skate.wire.ids import ActorID, TaskID, UniqueID, WorkerID
 from skate.wire.packets import node_of
-from skate.wire.records import RUNNING, NodeInfo
+from skate.wire.records import RUNNING, NodeInfo, is_internal
 from skate.wire.shapes import as_floats
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ def actors(reader: Reader, silent: list[str]) -> Iterator[rows.ActorState]:
 def drivers(reader: Reader, silent: list[str]) -> Iterator[rows.JobState]:
     found = reader.ask(s.JobRecords, s.GetJobs).jobs
     infos = node_infos(reader)
-    for job in reversed([job for job in found if not job.namespace.startswith("_ray_internal_")]):
+    for job in reversed([job for job in found if not is_internal(job.namespace)]):
         node, id = infos[node_of(job.driver)], job_hex(job.id)
         yield rows.JobState(
             job_id=id,

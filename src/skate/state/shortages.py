@@ -13,7 +13,7 @@ from skate.wire import state_messages as s
 from skate.wire.ids import ActorID
 from skate.wire.records import Amounts, Shape
 from skate.wire.shapes import (
-    as_floats,
+    describe_amounts,
     describe_needs,
     describe_nodes,
     fits,
@@ -90,7 +90,7 @@ class Snapshot:
         for node, who, held in self._holders():
             if scarce := [item for item in held if (node, item[0]) in short]:
                 plain = [(name.partition("_group_")[0], amount) for name, amount in scarce]
-                holders[f"{who}, holding {as_floats(plain)}"] += 1
+                holders[f"{who}, holding {describe_amounts(plain)}"] += 1
         lines = [f"\n  {n} x {holder}" for holder, n in holders.most_common(_HOLDERS_SHOWN)]
         if len(holders) > _HOLDERS_SHOWN:
             lines.append(f"\n  and {len(holders) - _HOLDERS_SHOWN} others")

@@ -82,6 +82,11 @@ class Job(msgspec.Struct):
     driver: int = 0
 
 
+def is_internal(namespace: str) -> bool:
+    """Say whether a job is one of skate's own, whose calls would only confuse its users."""
+    return namespace.startswith("_ray_internal_")
+
+
 class JobRecord(msgspec.Struct):
     """What people are shown of a job, also after its end."""
 

@@ -14,6 +14,7 @@ _BUNDLE_HAS: Final = ("bundle", 1000 * RESOURCE_PARTS)
 _BUNDLE_TAKES: Final = ("bundle", RESOURCE_PARTS // 1000)
 _IN_BUNDLE = re.compile(r"(.*)_group_\d+_([0-9a-f]{36})", re.DOTALL)
 _NODES_SHOWN: Final = 5
+IN_BYTES: Final = ("memory", "object_store_memory")
 
 
 def label_matches(value: str | None, condition: str) -> bool:
@@ -73,18 +74,26 @@ def as_floats(resources: Iterable[tuple[str, int]]) -> dict[str, float]:
     return {name: amount / RESOURCE_PARTS for name, amount in parts.items()}
 
 
+def describe_amounts(amounts: Iterable[tuple[str, int]]) -> str:
+    shown = (
+        f"{name!r}: {n / 2**30:.3g} GiB" if name in IN_BYTES else f"{name!r}: {n}"
+        for name, n in as_floats(amounts).items()
+    )
+    return "{" + ", ".join(shown) + "}"
+
+
 def describe_needs(amounts: Amounts, selectors: Iterable[Pairs]) -> str:
     labels = " or ".join(str(dict(selector)) for selector in selectors if selector)
-    return f"{as_floats(amounts)} and the labels {labels}" if labels else str(as_floats(amounts))
+    return describe_amounts(amounts) + f" and the labels {labels}" * bool(labels)
 
 
 def describe_nodes(nodes: Iterable[NodeInfo], with_labels: bool) -> str:
     kinds: Counter[str] = Counter()
     for node in nodes:
-        offer = as_floats(
+        offer = describe_amounts(
             item for item in node.resources.items() if not item[0].startswith("node:")
         )
-        kinds[f"{offer} and the labels {node.labels}" if with_labels else str(offer)] += 1
+        kinds[f"{offer} and the labels {node.labels}" if with_labels else offer] += 1
     shown = [f"{count} with {kind}" for kind, count in kinds.most_common(_NODES_SHOWN)]
     more = "; and others" if len(kinds) > _NODES_SHOWN else ""
     return f"The nodes are: {'; '.join(shown)}{more}." if shown else "There are no nodes."
