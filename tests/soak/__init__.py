@@ -1,0 +1,1 @@
+"""Long-running tests. `python -m tests.soak --help` says how to run one."""

@@ -1,0 +1,3 @@
+"""Workloads of the libraries."""
+
+WORKLOADS = ()
