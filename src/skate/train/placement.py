@@ -1,0 +1,102 @@
+"""Finds room for all of a run's workers at once, or waits while holding none.
+
+A Tune trial that kept its own resources while it waited for more could wait for ever, on other
+trials that do the same. So the workers take what the trial has if that is enough for them.
+"""
+
+import contextlib
+import logging
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from skate.engine import ray
+from skate.train.config import ScalingConfig
+
+WARN_AFTER_SECONDS = 60.0
+
+
+class Slot(NamedTuple):
+    # Those of the worker's actor.
+    options: dict[str, Any]
+    # The GPUs that it borrows from its trial.
+    gpus: tuple[str, ...] = ()
+
+
+@contextlib.contextmanager
+def reserve(scaling: ScalingConfig) -> Iterator[list[Slot]]:
+    tune = sys.modules.get("skate.tune.session")
+    if tune and tune.current:
+        if slots := _within_trial(scaling, tune.get_context().get_trial_resources()):
+            yield slots
+            return
+        tune.release_resources()
+    selectors = scaling.selectors
+    group = ray.util.placement_group(
+        [scaling.bundle] * scaling.num_workers,
+        scaling.placement_strategy,
+        bundle_label_selector=selectors if any(selectors) else None,
+    )
+    try:
+        while not group.wait(WARN_AFTER_SECONDS):
+            logging.getLogger(__name__).warning(
+                "Training is waiting for %s workers of %s each. Free now: %s",
+                *(scaling.num_workers, scaling.bundle, ray.available_resources()),
+            )
+        yield [_in_bundle(group, index, scaling) for index in range(scaling.num_workers)]
+    finally:
+        ray.util.remove_placement_group(group)
+
+
+def _within_trial(scaling: ScalingConfig, trial: Any) -> list[Slot]:
+    """Return no slots if the trial has no room for every worker."""
+    group, count = ray.util.get_current_placement_group(), scaling.num_workers
+    if group is None or any(scaling.selectors):
+        return []
+    first_spare = 0 if trial.head_bundle_is_empty else 1
+    spare = [
+        index
+        for index, bundle in enumerate(trial.bundles[first_spare:], first_spare)
+        for _ in range(min(_how_many(scaling.bundle, bundle), count))
+    ]
+    if len(spare) >= count:
+        return [_in_bundle(group, index, scaling) for index in spare[:count]]
+    if not first_spare or "SPREAD" in scaling.placement_strategy:
+        return []
+    context, share = ray.get_runtime_context(), scaling.num_gpus_per_worker
+    gpus = context.get_accelerator_ids().get("GPU", [])
+    per_device = _how_many({"GPU": min(share, 1)}, {"GPU": 1}) if share else 1
+    if _how_many(scaling.bundle, trial.bundles[0]) < count or (
+        share and per_device * len(gpus) < count
+    ):
+        return []
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+        context.get_node_id(), soft=False
+    )
+    width = math.ceil(share)
+    return [
+        Slot(
+            {"num_cpus": 0, "scheduling_strategy": here},
+            tuple(gpus[(rank * width + n) % len(gpus)] for n in range(width)),
+        )
+        for rank in range(count)
+    ]
+
+
+def _how_many(need: Mapping[str, float], room: Mapping[str, float]) -> int:
+    return min(int(room.get(name, 0) / amount + 1e-9) for name, amount in need.items())
+
+
+def _in_bundle(group: Any, index: int, scaling: ScalingConfig) -> Slot:
+    resources = scaling.bundle
+    strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group, index, False)
+    return Slot(
+        {
+            "num_cpus": resources.pop("CPU", 0),
+            "num_gpus": resources.pop("GPU", 0),
+            "memory": resources.pop("memory", None),
+            "resources": resources,
+            "scheduling_strategy": strategy,
+        }
+    )

@@ -1,0 +1,157 @@
+"""The workers of one attempt, in the order of their ranks. They start and end together."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from skate.engine import ray
+from skate.train import placement, ranks
+from skate.train.backend import Backend
+from skate.train.config import ScalingConfig
+from skate.train.errors import WorkerGroupError
+from skate.train.messages import Request
+from skate.train.worker import LOOP_GROUP, Worker
+
+# When a worker dies, its peers' errors about the broken connection may come in before the news.
+_NEWS_OF_DEATH_SECONDS = 0.3
+_EXIT_SECONDS = 30.0
+
+
+@functools.cache
+def _actor_class(framework: ModuleType | None) -> Any:
+    class TrainWorker(Worker):
+        # A node imports, before it forks, the frameworks that published code names.
+        imported = framework
+
+    return ray.remote(concurrency_groups={LOOP_GROUP: 1})(TrainWorker)
+
+
+class WorkerGroup:
+    """Any method raises `WorkerGroupError` as soon as one worker has raised or died."""
+
+    def __init__(self, scaling: ScalingConfig) -> None:
+        self.ranks: list[ranks.Rank] = []
+        self._scaling = scaling
+        self._actors: list[Any] = []
+        # Calls, and the rank of each, whose results have not been read.
+        self._loops: dict[Any, int] = {}
+        self._calls: dict[Any, int] = {}
+
+    @contextlib.contextmanager
+    def started(self, backend: Backend, runtime_env: Mapping[str, Any] | None) -> Iterator[None]:
+        with placement.reserve(self._scaling) as slots:
+            try:
+                actor_class = _actor_class(backend.framework)
+                for slot in slots:
+                    options = {**slot.options, "runtime_env": dict(runtime_env or {})}
+                    self._actors.append(actor_class.options(**options).remote())
+                found = self.call("locate", [()] * len(slots))
+                hosts = [
+                    host._replace(gpus=slot.gpus or host.gpus)
+                    for host, slot in zip(found, slots, strict=True)
+                ]
+                assigned = ranks.assign_ranks(hosts, backend.share_cuda_visible_devices)
+                self._actors = [self._actors[index] for index in assigned]
+                self.ranks = list(assigned.values())
+                yield
+                # So that the loops' exit handlers run, such as those that send the last metrics.
+                exits = [actor.__ray_terminate__.remote() for actor in self._actors]
+                self._calls = {ref: rank for rank, ref in enumerate(exits)}
+                ray.wait(exits, num_returns=len(exits), timeout=_EXIT_SECONDS)
+            finally:
+                for actor in self._actors:
+                    ray.kill(actor)
+                # An error that nobody reads would be printed.
+                _errors({**self._loops, **self._calls}, _EXIT_SECONDS)
+
+    def __len__(self) -> int:
+        return len(self._actors)
+
+    def get_resources_per_worker(self) -> dict[str, float]:
+        return self._scaling.bundle
+
+    def execute(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
+        return self.call("execute", [(function, args, kwargs)] * len(self))
+
+    def execute_single(
+        self, rank: int, function: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        self._calls = {self._actors[rank].execute.remote(function, args, kwargs): rank}
+        return self._results()[0]
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call each worker with its own arguments, and return the results by rank."""
+        self._calls = self._submit(method, arguments)
+        return self._results()
+
+    def start_loops(self, *arguments: Any) -> list[Request]:
+        """Return the first request of each rank."""
+        self._loops = self._submit("train", [arguments] * len(self))
+        return self.call("listen", [()] * len(self))
+
+    def answer(self, answers: Sequence[Any]) -> list[Request]:
+        """Return the next request of each rank."""
+        return self.call("answer", [(answer, True) for answer in answers])
+
+    def end_loops(self) -> None:
+        self._calls, self._loops = self._loops, {}
+        self._calls |= self._submit("answer", [(None, False)] * len(self))
+        self._results()
+
+    def _submit(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> dict[Any, int]:
+        pairs = enumerate(zip(self._actors, arguments, strict=True))
+        return {getattr(actor, method).remote(*args): rank for rank, (actor, args) in pairs}
+
+    def _results(self) -> list[Any]:
+        results: dict[int, Any] = {}
+        requests: dict[int, Request] = {}
+        while self._calls:
+            refs = [*self._loops, *self._calls]
+            ready, _ = ray.wait(refs, timeout=placement.WARN_AFTER_SECONDS)
+            if len(refs) > 8:  # Or a round would take time by the square of the group's size.
+                ready, _ = ray.wait(refs, num_returns=len(refs), timeout=0)
+            for ref in ready:
+                try:
+                    value = ray.get(ref)
+                except Exception as error:
+                    raise self._failure(ref, error) from None
+                results[rank := self._calls.pop(ref)] = value
+                if isinstance(value, Request):
+                    requests[rank] = value
+            if problem := ranks.disagreement(requests):
+                raise RuntimeError(f"The workers are out of step: {problem}")
+            if requests and not ready:
+                rank, request = min(requests.items())
+                logging.getLogger(__name__).warning(
+                    "Rank %s %s, and waits for the ranks %s to do the same",
+                    *(rank, request.doing, sorted(self._calls.values())),
+                )
+        return [results[rank] for rank in sorted(results)]
+
+    def _failure(self, ref: Any, first: Exception) -> WorkerGroupError:
+        failures = {{**self._loops, **self._calls}[ref]: first}
+        # Frameworks report a lost peer by one of these.
+        if _was_raised(first) and isinstance(first, RuntimeError | OSError):
+            others = _errors(self._loops or self._calls, _NEWS_OF_DEATH_SECONDS)
+            failures = {r: e for r, e in others.items() if not _was_raised(e)} or failures
+        text = "\n".join(f"[Rank {rank}] {error}" for rank, error in failures.items())
+        return WorkerGroupError(text, failures)
+
+
+def _was_raised(error: Exception) -> bool:
+    return isinstance(error, ray.exceptions.RayTaskError)
+
+
+def _errors(calls: Mapping[Any, int], timeout: float) -> dict[int, Exception]:
+    """Return, by rank, the errors of those calls that end in time."""
+    errors = {}
+    ready = ray.wait([*calls], num_returns=len(calls), timeout=timeout)[0] if calls else []
+    for ref in ready:
+        try:
+            ray.get(ref)
+        except Exception as error:
+            errors[calls[ref]] = error
+    return errors

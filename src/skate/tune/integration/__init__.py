@@ -1,0 +1,1 @@
+"""Tune with other libraries."""

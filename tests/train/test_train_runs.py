@@ -1,0 +1,251 @@
+"""Reports, checkpoints and failures, with real workers and no framework."""
+
+import atexit
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from support import available, is_running, wait_for_exit, wait_until
+from train_loops import die, files_of, fit, next_step, rank, report_files
+
+from skate import train
+from skate.engine import kv
+from skate.train import CheckpointConfig, FailureConfig, collective, placement
+
+
+@pytest.fixture(autouse=True)
+def _nothing_stays_held(runtime):
+    yield
+    wait_until(lambda: available("CPU") == 4, "the workers' CPUs are free")
+
+
+class Recorder(train.UserCallback):
+    def __init__(self):
+        self.reports, self.failures = [], []
+
+    def after_report(self, run_context, metrics, checkpoint):
+        self.reports.append((metrics, checkpoint and files_of(checkpoint)))
+
+    def after_exception(self, run_context, worker_exceptions):
+        self.failures.append(worker_exceptions)
+
+
+def test_workers_know_their_place_and_config(tmp_path, runs):
+    def loop(config):
+        context = train.get_context()
+        atexit.register(runs.write, "exit handler")
+        Path(f"note{rank()}").touch()
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "OWN")
+        told = collective.broadcast_from_rank_zero(f"from {rank()}")
+        collective.barrier()
+        train.report({"place": [os.environ[name] for name in names], "told": told})
+        return config, context.get_experiment_name(), rank()
+
+    recorder, runtime_env = Recorder(), {"env_vars": {"OWN": "x"}}
+    result = fit(
+        loop, tmp_path, 3, config={"a": 1}, callbacks=[recorder], worker_runtime_env=runtime_env
+    )
+    expected = [{"place": [r, "3", r, "3", "0", "x"], "told": "from 0"} for r in "012"]
+    assert recorder.reports == [(expected, None)]
+    assert result.return_value == ({"a": 1}, "run", 0)
+    # As in Ray, metrics are kept only with a checkpoint.
+    assert (result.metrics, result.checkpoint, result.error) == (None, None, None)
+    assert len(list(Path(result.path).glob("note?"))) == 3
+    assert runs.read() == ["exit handler"] * 3
+
+
+def test_report_is_a_barrier(tmp_path, runs):
+    def loop():
+        for step in range(5):
+            time.sleep(0.02 * rank())
+            runs.write(step)
+            train.report({})
+
+    fit(loop, tmp_path, 3)
+    assert runs.read() == [step for step in "01234" for _ in range(3)]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_ranks_files_merge_and_the_best_are_kept(tmp_path, remote):
+    def loop():
+        for step, loss in enumerate([3, 1, float("nan"), 2, 5]):
+            files = {"model": f"of {rank()}", f"shards/{rank()}": step}
+            report_files({"loss": loss + 10 * rank(), "step": step}, files)
+            assert files_of(train.get_checkpoint())["shards/1"] == str(step)
+        train.report({"loss": 0})
+        return [reported.metrics["step"] for reported in train.get_all_reported_checkpoints()]
+
+    filesystem = DirFileSystem(str(tmp_path), LocalFileSystem(auto_mkdir=True)) if remote else None
+    kept = CheckpointConfig(2, "loss", "min")
+    storage = "bucket" if remote else tmp_path / "bucket"
+    result = fit(loop, storage, checkpoint_config=kept, storage_filesystem=filesystem)
+    assert result.metrics == {"loss": 5, "step": 4}
+    assert files_of(result.checkpoint) == {"model": "of 0", "shards/0": "4", "shards/1": "4"}
+    assert [metrics["loss"] for _, metrics in result.best_checkpoints] == [2, 1]
+    assert files_of(result.get_best_checkpoint("loss", "min"))["shards/0"] == "1"
+    assert result.return_value == [1, 3, 4]
+    assert len(list(tmp_path.glob("bucket/run/checkpoint_*"))) == 3
+    assert train.Result.from_path(result.path, filesystem).checkpoint == result.checkpoint
+
+
+def test_a_name_that_is_used_again_holds_the_newer_checkpoint(tmp_path):
+    def loop():
+        for step in range(3):
+            if rank() == 1:
+                report_files({}, {"step": step, f"only{step}": ""}, checkpoint_dir_name="last")
+            else:
+                train.report({"step": step})
+        return len(train.get_all_reported_checkpoints())
+
+    result = fit(loop, tmp_path, checkpoint_config=CheckpointConfig(2))
+    assert result.checkpoint.path == str(tmp_path / "run/last")
+    assert files_of(result.checkpoint) == {"step": "2", "only2": ""}
+    assert result.best_checkpoints == [(result.checkpoint, {"step": 2})]
+    assert result.return_value == len(list(tmp_path.glob("run/[!.]*"))) == 1
+
+
+def test_a_loop_may_report_its_working_folder(tmp_path):
+    def loop():
+        for step in range(3):
+            Path(f"state{rank()}").write_text(str(step))
+            collective.barrier()
+            mode = train.CheckpointUploadMode.ASYNC
+            train.report({}, train.Checkpoint.from_directory("."), checkpoint_upload_mode=mode)
+
+    files = files_of(fit(loop, tmp_path).checkpoint)
+    assert {name: text for name, text in files.items() if name[0] != "."} == {
+        "state0": "2",
+        "state1": "2",
+    }
+
+
+def test_one_ranks_error_ends_the_others_and_is_the_one_raised(tmp_path, runs, capfd):
+    def loop():
+        runs.write(os.getpid())
+        report_files({}, {"step": 0})
+        if rank() == 1:
+            raise KeyError("no such column")
+        time.sleep(600)
+
+    recorder = Recorder()
+    with pytest.raises(
+        train.WorkerGroupError, match=r"(?s)Rank 1.*in loop.*no such column"
+    ) as caught:
+        fit(loop, tmp_path, 3, callbacks=[recorder])
+    assert list(caught.value.worker_failures) == [1]
+    assert isinstance(caught.value.worker_failures[1], KeyError)
+    assert recorder.failures == [caught.value.worker_failures]
+    for pid in runs.read():
+        wait_for_exit(int(pid))
+    assert files_of(train.Result.from_path(tmp_path / "run").checkpoint) == {"step": "0"}
+    assert "nhandled" not in capfd.readouterr().err
+
+
+def test_the_death_of_a_rank_that_waits_is_noticed_while_the_others_work(tmp_path):
+    def loop():
+        if rank() == 0:
+            time.sleep(600)
+        threading.Timer(0.1, die).start()
+        train.report({})
+
+    with pytest.raises(train.WorkerGroupError, match=r"Rank 1.*SIGKILL"):
+        fit(loop, tmp_path)
+
+
+@pytest.mark.parametrize("max_failures", [1, 2, -1])
+def test_workers_restart_from_the_last_checkpoint_as_often_as_allowed(tmp_path, runs, max_failures):
+    def loop():
+        for step in range(next_step(), 4):
+            if rank() == 1 and runs.write(step) in (2, 5):
+                die() if step == 1 else sys.exit(3)
+            report_files({"step": step}, {"step": step})
+
+    failures = FailureConfig(max_failures)
+    if max_failures == 1:
+        with pytest.raises(train.TrainingFailedError, match=r"sys.exit\(3\)"):
+            fit(loop, tmp_path, failure_config=failures)
+    # The same name and storage go on with the same run.
+    result = fit(loop, tmp_path, failure_config=failures)
+    assert runs.read() == list("011233")
+    assert [metrics["step"] for _, metrics in result.best_checkpoints] == [0, 1, 2, 3]
+
+
+def test_a_checkpoint_that_one_rank_never_finished_is_not_used(tmp_path, runs):
+    def loop():
+        step = next_step()
+        if rank() == 1 and runs.write(step) == 1:
+            wait_for_other = lambda: list(tmp_path.glob("run/.partial-*/step"))  # noqa: E731
+            shutil.copy = lambda *_: wait_until(wait_for_other, "rank 0 has uploaded") and die()
+        report_files({}, {"step": step, f"rank{rank()}": len(runs.read()) if rank() else ""})
+
+    result = fit(loop, tmp_path, failure_config=FailureConfig(1))
+    assert runs.read() == ["0", "0"]
+    assert files_of(result.checkpoint) == {"step": "0", "rank0": "", "rank1": "2"}
+    assert not list(tmp_path.glob("run/.partial-*"))
+
+
+def test_ranks_that_can_never_meet_fail_instead_of_hanging(tmp_path):
+    with pytest.raises(train.ControllerError, match=r"rank 0 called report.*rank 1 returned"):
+        fit(lambda: rank() or train.report({}), tmp_path, failure_config=FailureConfig(-1))
+
+
+def test_a_long_wait_for_a_rank_is_explained(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(placement, "WARN_AFTER_SECONDS", 0.1)
+    fit(lambda: time.sleep(0.5 * rank()) or train.report({}), tmp_path)
+    assert "Rank 0 called report(), and waits for the ranks [1]" in caplog.text
+
+
+def test_a_callbacks_error_ends_the_run(tmp_path):
+    class Broken(train.UserCallback):
+        def after_report(self, run_context, metrics, checkpoint):
+            raise OSError("disk full")
+
+    with pytest.raises(train.ControllerError, match="disk full"):
+        fit(lambda: train.report({}), tmp_path, callbacks=[Broken()])
+
+
+@pytest.mark.parametrize(
+    ("disturb", "words"),
+    [(Path.unlink, "must be shared"), (lambda path: path.write_text("other"), "Another run")],
+)
+def test_a_folder_that_is_not_the_runs_own_is_refused(tmp_path, disturb, words):
+    def loop():
+        disturb(tmp_path / "run/.train-run")
+        report_files({}, {"a": 1})
+
+    with pytest.raises(train.WorkerGroupError, match=words):
+        fit(loop, tmp_path, 1)
+
+
+def test_workers_are_placed_all_together_or_not_at_all(tmp_path, gate, runs):
+    first = threading.Thread(target=fit, args=(gate.pass_through, tmp_path / "a", 3))
+    second = threading.Thread(target=fit, args=(lambda: runs.write(), tmp_path / "b", 2))
+    first.start()
+    pids = gate.wait_for_arrivals(3)
+    second.start()
+    time.sleep(0.3)
+    assert (runs.read(), available("CPU")) == ([], 1)
+    gate.open()
+    first.join()
+    second.join()
+    assert len(runs.read()) == 2
+    assert not any(map(is_running, pids))
+
+
+def test_the_dashboard_gets_a_bounded_history(tmp_path):
+    def loop():
+        for step in range(1000):
+            train.report({"a": {"loss": step}, "nan": float("nan"), "text": ""})
+
+    fit(loop, tmp_path, 10, scaling={"resources_per_worker": {"CPU": 0.1}})
+    key = max(kv._internal_kv_list("train/", namespace="dashboard"))
+    run = json.loads(kv._internal_kv_get(key, namespace="dashboard"))
+    assert (run["state"], run["reports"]) == ("FINISHED", 1000)
+    assert run["history"] == [[n, {"a/loss": n - 1}] for n in range(8, 1001, 8)]
