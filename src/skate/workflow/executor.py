@@ -1,0 +1,160 @@
+"""The tasks that a manager starts. Only these load users' code."""
+
+import functools
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from skate.workflow import context, graph
+from skate.workflow.nodes import is_node
+from skate.workflow.records import (
+    Bundle,
+    Done,
+    Failed,
+    Graph,
+    Parts,
+    Program,
+    Step,
+    Value,
+    decode,
+    encode,
+)
+from skate.workflow.values import Reader, Writer, bundle, unbundle
+
+_MOST_CACHED = 256
+
+
+class StepCall(msgspec.Struct, array_like=True, gc=False):
+    workflow: int
+    number: int
+    function: Value
+    retry_on: Value | None
+    checkpoint: bool
+    step: Step
+    inputs: dict[int, Done]
+
+
+class Continuation(msgspec.Struct, array_like=True, tag=-1):
+    started: float
+    ended: float
+    graph: Graph
+
+
+Outcome = Done | Failed | Continuation
+
+
+class Retry(Exception):
+    """Has the engine try again, so that crashes and exceptions share one count of retries."""
+
+
+_functions: dict[str, Callable[..., Any]] = {}
+
+
+def run_step(setting: bytes, encoded: bytes, parts: Parts) -> tuple[bytes, dict[str, bytes]]:
+    """Return an encoded `Outcome`, and its parts."""
+    call: StepCall = decode(encoded, StepCall)
+    reader, started = Reader(parts, call.inputs), time.time()
+    key = f"{call.workflow:016x}{call.number % 2**64:016x}"
+    with context.running(setting, key, call.workflow):
+        try:
+            result = _call(call, reader)
+        except Exception as error:
+            outcome = encode(_failure(error, started))
+            if call.retry_on and isinstance(error, reader.read(call.retry_on)):
+                raise Retry(outcome) from None
+            return outcome, {}
+        try:
+            if is_node(result):
+                program = graph.build(result, checkpoint=call.checkpoint, reader=reader)
+                return encode(Continuation(started, time.time(), program.graph)), program.parts
+            writer = Writer(reader)
+            value = writer.write(result)
+            return encode(Done(started, time.time(), value)), writer.parts
+        except Exception as error:
+            error.add_note("The step returned, but its result cannot be stored.")
+            return encode(_failure(error, started)), {}
+
+
+def _call(call: StepCall, reader: Reader) -> Any:
+    name = call.function.parts[-1]
+    if name not in _functions:
+        if len(_functions) >= _MOST_CACHED:
+            _functions.clear()
+        _functions[name] = reader.read(call.function)
+    args = [
+        reader.read_result(call.inputs[given]) if isinstance(given, int) else reader.read(given)
+        for given in call.step.arguments
+    ]
+    kwargs = {keyword: args.pop() for keyword in reversed(call.step.keywords)}
+    return _functions[name](*args, **dict(reversed(kwargs.items())))
+
+
+def _failure(error: Exception, started: float) -> Failed:
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = [frame for frame in summary.stack if frame.filename != __file__]
+    message = "".join(summary.format()).rstrip().encode(errors="backslashreplace").decode()
+    try:
+        unbundle(bundled := bundle(error))
+    except Exception:
+        bundled = bundle(RuntimeError(message))
+    return Failed(started, time.time(), message, bundled)
+
+
+class MethodCall(msgspec.Struct, array_like=True):
+    actor: str
+    method: str
+    arguments: Bundle
+    readonly: bool
+    # The same on every replay of the call.
+    key: str
+    # Of the step or method that makes the call: see `context.Running`.
+    workflow: int
+    from_actor: str
+    max_retries: int = 0
+    catch: bool = False
+
+
+MethodOutcome = Bundle | Program | Failed
+
+
+def run_methods(
+    setting: bytes, code: bytes, state: Bundle | None, calls: list[MethodCall]
+) -> tuple[Bundle | None, list[MethodOutcome]]:
+    """Make each call on the state that the last good one left. Return that, and their outcomes."""
+    outcomes = []
+    for call in calls:
+        tries = 0
+        while True:
+            started, tries = time.time(), tries + 1
+            held = "" if call.readonly else call.actor
+            try:
+                with context.running(setting, call.key, call.workflow, held):
+                    state, outcome = _apply(_load_class(code), state, call)
+                break
+            except Exception as error:
+                if 0 <= call.max_retries < tries:
+                    outcome = _failure(error, started)
+                    break
+        outcomes.append(outcome)
+    return state, outcomes
+
+
+@functools.lru_cache(_MOST_CACHED)
+def _load_class(code: bytes) -> Any:
+    return unbundle(decode(code, Bundle))
+
+
+def _apply(cls: Any, state: Bundle | None, call: MethodCall) -> tuple[Bundle | None, MethodOutcome]:
+    instance = cls.__new__(cls)
+    has_own_state = hasattr(cls, "__setstate__")
+    if state is not None:
+        (instance.__setstate__ if has_own_state else vars(instance).update)(unbundle(state))
+    args, kwargs = unbundle(call.arguments)
+    result = getattr(instance, call.method)(*args, **kwargs)
+    outcome = graph.build(result) if is_node(result) else bundle(result)
+    if not call.readonly:
+        state = bundle(instance.__getstate__() if has_own_state else vars(instance))
+    return state, outcome

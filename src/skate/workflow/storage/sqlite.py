@@ -1,0 +1,75 @@
+"""A folder with an SQLite file, which the processes of one machine can share."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import struct
+from collections.abc import Iterator
+
+from skate.workflow.storage.database import SETUP_LOCK, Database
+from skate.workflow.storage.files import make_folder
+from skate.workflow.storage.location import DATABASE_FILE
+
+_BUSY_SECONDS = 120
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Sqlite(Database):
+    # A value of over 2 GiB is an OverflowError.
+    _errors = (sqlite3.Error, OSError, OverflowError)
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        try:
+            with contextlib.ExitStack() as on_failure:
+                make_folder(folder)
+                # Each lock is one byte of this empty file.
+                self._locks = os.open(os.path.join(folder, "locks"), os.O_RDWR | os.O_CREAT, 0o600)
+                on_failure.callback(os.close, self._locks)
+                self._lock(fcntl.F_OFD_SETLKW, fcntl.F_WRLCK, SETUP_LOCK)
+                self._connect(os.path.join(folder, DATABASE_FILE))
+                self.unlock(SETUP_LOCK)
+                on_failure.pop_all()
+        except self._errors as error:
+            raise self._explain("open", error) from None
+
+    def _connect(self, path: str) -> None:
+        # Never open a file that exists: closing it would drop this process's locks on it.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        self._connection = sqlite3.connect(
+            path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self._connection.execute("PRAGMA synchronous = FULL")
+        tables = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        if not tables:
+            self._connection.execute("PRAGMA journal_mode = WAL")
+        self._set_up(tables, "WITHOUT ROWID")
+
+    def try_lock(self, number: int) -> bool:
+        try:
+            self._lock(fcntl.F_OFD_SETLK, fcntl.F_WRLCK, number)
+        except BlockingIOError:
+            return False
+        return True
+
+    def unlock(self, number: int) -> None:
+        self._lock(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, number)
+
+    def is_locked(self, number: int) -> bool:
+        return self._lock(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, number) != fcntl.F_UNLCK
+
+    def _lock(self, command: int, kind: int, number: int) -> int:
+        answer = fcntl.fcntl(self._locks, command, _FLOCK.pack(kind, os.SEEK_SET, number, 1, 0))
+        return int(_FLOCK.unpack(answer)[0])
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    def close(self) -> None:
+        super().close()
+        os.close(self._locks)

@@ -1,0 +1,205 @@
+"""Virtual actors: their state, their order of writes, and replays."""
+
+import os
+
+import pytest
+from support import kill
+from workflow_support import Counter, add, fails_until_open, get, manager_pid
+
+from skate import workflow
+from skate.engine import ray
+
+pytestmark = pytest.mark.usefixtures("storage")
+
+
+@workflow.virtual_actor
+class Account:
+    def __init__(self):
+        self.entries = {1: (2, 3)}
+
+    def book(self, key, then=None):
+        self.entries[key] = True
+        return then() if then else len(self.entries)
+
+    @workflow.virtual_actor.readonly
+    def peek(self):
+        entries, self.entries = self.entries, None
+        return entries
+
+
+def refuse():
+    raise PermissionError("refused")
+
+
+def test_state_lasts_and_the_constructor_runs_once(name):
+    counter = Counter.get_or_create(name, 10)
+    get(counter.ready())
+    assert counter.add.run(amount=ray.put(5)) == 15
+    assert Counter.get_or_create(name, 0).get.run() == 15
+    assert get(workflow.get_actor(name).add.run_async()) == 16
+    assert counter.actor_id == name
+
+
+def test_mistakes_are_named(name):
+    with pytest.raises(workflow.VirtualActorNotFoundError, match=name):
+        workflow.get_actor(name)
+    with pytest.raises(workflow.WorkflowExecutionError, match="positional arguments"):
+        Counter.get_or_create(name, 1, 2)
+    counter = Counter.get_or_create(name)
+    with pytest.raises(workflow.WorkflowMismatchError, match="is a Counter, not a Account"):
+        Account.get_or_create(name)
+    with pytest.raises(AttributeError, match="no method 'sub'"):
+        _ = counter.sub
+    with pytest.raises(TypeError, match=r"add\.run"):
+        counter.add()
+    with pytest.raises(TypeError, match="get_or_create"):
+        Counter()
+
+
+def test_a_failed_or_read_only_call_changes_nothing(name):
+    account = Account.get_or_create(name)
+    with pytest.raises(workflow.WorkflowExecutionError, match="refused") as caught:
+        account.book.run("a", refuse)
+    assert isinstance(caught.value.__cause__, PermissionError)
+    value, error = account.book.options(catch_exceptions=True).run("b", refuse)
+    assert value is None and isinstance(error, PermissionError)
+    assert account.peek.run() == account.peek.run() == {1: (2, 3)}
+    assert account.book.options(catch_exceptions=True).run("c") == (2, None)
+
+
+def test_retries_start_from_the_stored_state(name, runs):
+    account = Account.get_or_create(name)
+    with pytest.raises(workflow.WorkflowExecutionError):
+        account.book.options(max_retries=2).run("a", lambda: runs.write() and refuse())
+    assert len(runs.read()) == 3
+    assert account.book.options(max_retries=1).run("a", lambda: runs.write() > 4 or refuse())
+
+
+def test_a_class_may_choose_its_state_and_change_its_code(name):
+    def define(factor):
+        @workflow.virtual_actor
+        class Custom:
+            def __init__(self):
+                self.value, self.loads = 1, 0
+
+            def __getstate__(self):
+                return self.value
+
+            def __setstate__(self, value):
+                self.value, self.loads = value, 1
+
+            def scale(self):
+                self.value *= factor
+                return self.value, self.loads
+
+        return Custom
+
+    assert define(2).get_or_create(name).scale.run() == (2, 1)
+    define(10).get_or_create(name)
+    assert workflow.get_actor(name).scale.run() == (20, 1)
+
+
+def test_a_read_does_not_wait_for_a_write(name, gate):
+    account = Account.get_or_create(name)
+    write = account.book.run_async("a", gate.pass_through)
+    gate.wait_for_arrivals()
+    assert "a" not in account.peek.run()
+    gate.open()
+    get(write)
+    assert "a" in account.peek.run()
+
+
+def test_writes_from_steps_workflows_and_processes_are_serialised(storage, name, start_driver):
+    source = """
+        import sys
+        from skate import workflow
+        from skate.engine import ray
+
+        ray.init(address="local", num_cpus=1, include_dashboard=False)
+        workflow.init(sys.argv[1])
+        counter = workflow.get_actor(sys.argv[2])
+        print("ready", flush=True)
+        print("got", *(counter.add.run() for _ in range(50)))
+    """
+
+    @ray.remote
+    def bump(counter):
+        return [counter.add.run() for _ in range(5)]
+
+    counter = Counter.get_or_create(name)
+    drivers = [start_driver(source, storage, name) for _ in range(2)]
+    for driver in drivers:
+        driver.wait_for_output("ready")
+    join = ray.remote(lambda *lists: [number for each in lists for number in each])
+    refs = [
+        workflow.run_async(join.bind(*(bump.bind(counter) for _ in range(5)))) for _ in range(2)
+    ]
+    seen = get([counter.add.run_async() for _ in range(50)])
+    seen += [number for numbers in get(refs) for number in numbers]
+    for driver in drivers:
+        seen += map(int, driver.finish().stdout.partition("got")[2].split())
+    assert sorted(seen) == list(range(1, 201))
+
+
+def test_a_replayed_step_does_not_write_twice(name, runs, gate):
+    @ray.remote
+    def bump(counter):
+        results = [counter.add.run(), counter.add.run(10)]
+        if runs.write(results) == 1:
+            os._exit(1)
+        assert gate.is_open()
+        return results
+
+    counter = Counter.get_or_create(name)
+    with pytest.raises(workflow.WorkflowExecutionError):
+        workflow.run(bump.bind(counter), workflow_id=name)
+    assert counter.add.run(100) == 111
+    gate.open()
+    assert workflow.resume(name) == [1, 11]
+    assert runs.read() == ["[1, 11]"] * 3
+    assert counter.get.run() == 111
+
+
+def test_writes_count_once_though_the_manager_is_killed(name):
+    counter = Counter.get_or_create(name)
+    pid = manager_pid()
+    refs = [counter.add.run_async() for _ in range(600)]
+    get(refs[0])
+    kill(pid)
+    assert sorted(get(refs)) == list(range(1, 601))
+
+
+def test_a_call_that_kills_its_process_fails_alone(name, gate):
+    account = Account.get_or_create(name)
+    first = account.book.run_async("first", gate.pass_through)
+    gate.wait_for_arrivals()
+    before, bad = (
+        account.book.run_async("before"),
+        account.book.run_async("bad", lambda: os._exit(1)),
+    )
+    after = account.book.run_async("after")
+    gate.open()
+    get([first, before, after])
+    with pytest.raises(workflow.WorkflowExecutionError, match="WorkerCrashedError"):
+        get(bad)
+    assert account.peek.run().keys() == {1, "first", "before", "after"}
+
+
+def test_a_method_may_return_a_workflow_and_be_a_step(name, gate):
+    account, counter = Account.get_or_create(name), Counter.get_or_create(name + "c")
+    assert account.book.run("a", lambda: add.bind(counter.add.step(add.bind(2, 3)), 1)) == 6
+    assert account.book.run("b", lambda: account.book.step("c")) == 4
+    catching = account.book.options(catch_exceptions=True)
+    _, error = catching.run("d", lambda: fails_until_open.bind(gate))
+    assert isinstance(error, ConnectionError)
+    step = counter.add.options(name="bump", metadata={"k": 1}).step()
+    assert step.run(name) == 6
+    assert workflow.get_metadata(name, "bump")["user_metadata"] == {"k": 1}
+
+
+def test_methods_that_wait_for_each_other_get_an_error_and_not_a_hang(name):
+    one, other = Account.get_or_create(name), Account.get_or_create(name + "2")
+    assert one.book.run("a", lambda: other.book.run("a")) == 2
+    for then in (lambda: one.book.run(0), lambda: other.book.run(0, lambda: one.book.run(0))):
+        with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
+            one.book.run("b", then)
