@@ -1,0 +1,311 @@
+"""The ASGI application of a proxy: finds a request's deployment, and relays both ways."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import Any, Final
+
+import msgspec
+
+from skate.serve.config import HTTPOptions
+from skate.serve.exceptions import RayServeException
+from skate.serve.traffic import home
+from skate.serve.traffic.directory import Directory
+from skate.serve.traffic.link import Request
+from skate.serve.traffic.logs import logger
+from skate.serve.traffic.meters import ProxyMeters
+from skate.serve.traffic.protocol import CREDIT, INPUT, Key, new_request_id, weight
+from skate.serve.traffic.responses import Whole, status_for, whole
+from skate.serve.traffic.router import Router
+
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+
+MAX_OPEN_REQUESTS: Final = 10_000
+# A body up to this size is read whole before a replica is given it, so a slow client holds none up.
+SMALL_BODY: Final = 2 * 2**20
+# Once so much is held in that way, further bodies are streamed like large ones.
+MAX_HELD_BYTES: Final = 256 * 2**20
+# How long a client may neither send the body that it owes, nor read its response.
+STALL_SECONDS: Final = 60
+# Watching for a disconnection takes a task, which a request that ends within this time is spared.
+_WATCH_AFTER: Final = 0.02
+
+_MODEL_HEADERS: Final = (b"serve_multiplexed_model_id", b"serve-multiplexed-model-id")
+_LAST_MESSAGES: Final = ("http.response.body", "websocket.http.response.body", "websocket.close")
+_CLIENT_LEFT: Final = whole(499, b"")
+
+
+class _Relay(Request):
+    """One request, from when it is routed until its response is complete."""
+
+    __slots__ = (
+        "_change",
+        "_credit",
+        "_credited",
+        "_ending",
+        "_items",
+        "_listener",
+        "_receive",
+        "_router",
+        "began",
+    )
+
+    def __init__(
+        self, router: Router, receive: Receive, request_id: str, model_id: str, arguments: Any
+    ) -> None:
+        super().__init__(request_id, model_id, (None, False, arguments))
+        self.began = monotonic()
+        self._router = router
+        self._receive = receive
+        self._items: deque[dict[str, Any]] | None = None
+        # What to answer, unless a response has begun.
+        self._ending: Whole | None = None
+        self._change: asyncio.Future[None] | None = None
+        self._listener: asyncio.Task[None] | None = None
+        self._credit = 0
+        self._credited: asyncio.Future[None] | None = None
+
+    def on_item(self, item: dict[str, Any]) -> None:
+        if self._items is None:
+            self._items = deque()
+        self._items.append(item)
+        home.wake(self._change)
+
+    def on_credit(self, amount: int) -> None:
+        self._credit += amount
+        home.wake(self._credited)
+
+    def on_done(self, result: Whole | None) -> None:
+        self.on_failed(result or whole(500, b"Internal Server Error"))
+
+    def on_failed(self, report: Whole) -> None:
+        self._ending = self._ending or report
+        home.wake(self._change)
+
+    def on_error(self, error: BaseException) -> None:
+        if not isinstance(error, RayServeException):
+            logger.error("%s", error)
+        self.on_failed(status_for(error))
+
+    def give_up(self, response: Whole) -> None:
+        if not self._ending:
+            self.on_failed(response)
+            self._router.cancel(self)
+
+    async def relay(self, scope: Any, send: Send) -> int:
+        """Write the response to the client, and return its status."""
+        status, complete = 0, False
+        try:
+            while True:
+                while self._items and not self.cancelled:
+                    message = self._items.popleft()
+                    kind = message["type"]
+                    if kind == "http.response.start":
+                        status = message["status"]
+                        _name_request(message["headers"], self.request_id)
+                    else:
+                        status = status or message.get("status", 101)
+                        if credit := self.consume(message):
+                            self.tell(CREDIT, credit)
+                    await send(message)
+                    if kind in _LAST_MESSAGES and not message.get("more_body"):
+                        complete = True  # What the replica still does is a background task.
+                        return status
+                if self._ending:
+                    if not status or scope["type"] != "http":
+                        await _answer(scope, send, self._ending, self.request_id, bool(status))
+                    elif self._ending is not _CLIENT_LEFT:
+                        logger.error("The response to request %s is cut short", self.request_id)
+                    return status or self._ending[0]
+                self._change = asyncio.get_running_loop().create_future()
+                await self._change
+        except OSError:  # A WebSocket's client has gone, and the listener tells the replica so.
+            complete = True
+            if self._listener:
+                await asyncio.wait([self._listener], timeout=1)
+            return status
+        finally:
+            if self._listener:
+                self._listener.cancel()
+            if not complete:
+                self.give_up(_CLIENT_LEFT)
+
+    def listen(self, options: HTTPOptions) -> None:
+        self._listener = self._listener or home.spawn(self._listen(options))
+
+    async def _listen(self, options: HTTPOptions) -> None:
+        """Pass on what the client sends, as the replica asks for it, and notice if it leaves."""
+        scope, _, more = self.work[2]
+        over_http, room = scope["type"] == "http", options.max_body_bytes
+        limit = options.request_timeout_s if over_http else None
+        try:
+            async with asyncio.timeout(self.began + limit - monotonic() if limit else None):
+                while True:
+                    async with asyncio.timeout(STALL_SECONDS if more and over_http else None):
+                        message = await self._receive()
+                    if message["type"] == "http.disconnect":
+                        return self.give_up(_CLIENT_LEFT)
+                    if (room := room - len(message.get("body", b""))) < 0:
+                        return self.give_up(_too_large(options))
+                    if not more:
+                        continue
+                    while self._credit <= 0:
+                        self._credited = asyncio.get_running_loop().create_future()
+                        await self._credited
+                    self._credit -= weight(message)
+                    self.tell(INPUT, message)
+                    if message["type"] == "websocket.disconnect":
+                        return None
+                    more = message.get("more_body", not over_http)
+        except TimeoutError:
+            self.give_up(_timed_out(self.request_id))
+
+
+class Gateway:
+    def __init__(self, options: HTTPOptions, directory: Directory) -> None:
+        self._options = options
+        self._directory = directory
+        self.routes: dict[str, Key] = {}
+        self._prefixes: list[str] = []
+        self._routers: dict[Key, Router] = {}
+        self._open = 0
+        self._held_bytes = 0
+        self._unwatched: set[_Relay] = set()
+        self._sweep_due = False
+        self._meters = ProxyMeters()
+
+    def set_routes(self, routes: dict[str, Key]) -> None:
+        self.routes, self._prefixes = routes, sorted(routes, key=len, reverse=True)
+        # Made now, so that they know their replicas by the first request.
+        self._routers = {key: self._router(key) for key in routes.values()}
+
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+        request_id = model_id = ""
+        # The body's size, or -1 if it is not known.
+        size = 0 if scope["type"] == "http" else -1
+        for name, value in scope["headers"]:
+            if name == b"content-length":
+                size = int(value)
+            elif name == b"transfer-encoding":
+                size = -1
+            elif name == b"x-request-id":
+                request_id = value.decode("latin-1")
+            elif name in _MODEL_HEADERS:
+                model_id = value.decode("latin-1")
+        if not request_id:
+            request_id = new_request_id()
+            scope["headers"].append((b"x-request-id", request_id.encode()))
+        path = scope["path"][len(scope["root_path"]) :]
+        prefix = self._match(path)
+        if not prefix or size > self._options.max_body_bytes or self._open >= MAX_OPEN_REQUESTS:
+            return await _answer(scope, send, self._own_answer(path, prefix, size), request_id)
+        key = self.routes[prefix]
+        if prefix != "/":
+            scope["root_path"] += prefix
+        held = size if 0 < size <= min(SMALL_BODY, MAX_HELD_BYTES - self._held_bytes) else 0
+        self._open += 1
+        self._held_bytes += held
+        try:
+            body = None if size else b""
+            if held:
+                body = await _read_body(receive)
+                if body is None:
+                    return await _answer(scope, send, _timed_out(request_id), request_id)
+            router = self._router(key)
+            relay = _Relay(router, receive, request_id, model_id, (scope, body, body is None))
+            router.submit(relay)
+            if body is None:
+                relay.listen(self._options)
+            else:
+                self._watch_later(relay)
+            try:
+                status = await relay.relay(scope, send)
+            finally:
+                self._unwatched.discard(relay)
+            self._meters[prefix, key[0], status].count(monotonic() - relay.began)
+        finally:
+            self._open -= 1
+            self._held_bytes -= held
+
+    def _match(self, path: str) -> str | None:
+        if path in ("/-/routes", "/-/healthz"):
+            return None
+        for prefix in self._prefixes:
+            if prefix == "/" or (path.startswith(prefix) and path[len(prefix) :][:1] in ("", "/")):
+                return prefix
+        return None
+
+    def _own_answer(self, path: str, prefix: str | None, size: int) -> Whole:
+        if path == "/-/healthz":
+            return whole(200, b"success")
+        if path == "/-/routes":
+            routes = {prefix: application for prefix, (application, _) in self.routes.items()}
+            return whole(200, msgspec.json.encode(routes), b"application/json")
+        if not prefix:
+            return whole(404, f"Path {path!r} not found. See /-/routes.".encode())
+        if size > self._options.max_body_bytes:
+            return _too_large(self._options)
+        return whole(503, b"The proxy has %d requests open." % MAX_OPEN_REQUESTS)
+
+    def _router(self, key: Key) -> Router:
+        router = self._routers.get(key)
+        if router is None or router.closed:
+            router = self._routers[key] = Router(key, self._directory)
+        return router
+
+    def _watch_later(self, relay: _Relay) -> None:
+        self._unwatched.add(relay)
+        if not self._sweep_due:
+            self._sweep_due = True
+            asyncio.get_running_loop().call_later(_WATCH_AFTER, self._sweep)
+
+    def _sweep(self) -> None:
+        relays, self._unwatched, self._sweep_due = self._unwatched, set(), False
+        for relay in relays:
+            if monotonic() - relay.began >= _WATCH_AFTER / 2:
+                relay.listen(self._options)
+            else:
+                self._watch_later(relay)
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """Return None if the client leaves, or is too slow."""
+    parts = []
+    try:
+        async with asyncio.timeout(STALL_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                parts.append(message["body"])
+                if not message["more_body"]:
+                    return b"".join(parts)
+    except TimeoutError:
+        pass
+    return None
+
+
+async def _answer(
+    scope: Any, send: Send, response: Whole, request_id: str, accepted: bool = False
+) -> None:
+    status, headers, body = response
+    if accepted:
+        return await send({"type": "websocket.close", "code": 1011})
+    kind = "http" if scope["type"] == "http" else "websocket.http"
+    headers = [*headers, (b"x-request-id", request_id.encode("latin-1"))]
+    if status in (408, 413):
+        headers.append((b"connection", b"close"))
+    await send({"type": kind + ".response.start", "status": status, "headers": headers})
+    await send({"type": kind + ".response.body", "body": body})
+
+
+def _name_request(headers: list[tuple[bytes, bytes]], request_id: str) -> None:
+    if all(name != b"x-request-id" for name, _ in headers):
+        headers.append((b"x-request-id", request_id.encode("latin-1")))
+
+
+def _too_large(options: HTTPOptions) -> Whole:
+    return whole(413, b"The body is over max_body_bytes, %d." % options.max_body_bytes)
+
+
+def _timed_out(request_id: str) -> Whole:
+    return whole(408, f"Request {request_id} timed out.".encode())

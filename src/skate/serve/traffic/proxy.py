@@ -1,0 +1,140 @@
+"""The actor that serves HTTP: uvicorn around a `Gateway`. Several on a node share its port."""
+
+import asyncio
+import functools
+import os
+import socket
+from typing import Any, Final
+
+from skate.engine import ray
+from skate.extras import import_from_extra
+from skate.serve.config import HTTPOptions
+from skate.serve.traffic import home
+from skate.serve.traffic.directory import Directory
+from skate.serve.traffic.gateway import STALL_SECONDS, Gateway
+from skate.serve.traffic.protocol import ROUTES, Key
+
+MAX_HEAD_BYTES: Final = 2**20
+DRAIN_SECONDS: Final = 20
+CATCH_UP_SECONDS: Final = 2
+
+
+class Proxy:
+    """The server runs on the process's home loop, which is uvloop, and not on the actor's."""
+
+    def __init__(self, options: HTTPOptions, controller: Any) -> None:
+        self._options = options
+        self._controller = controller
+        self._gateway: Gateway
+        self._server: Any = None
+        self._serving: asyncio.Task[None]
+        self._routes_known = asyncio.Event()
+
+    async def locate(self) -> tuple[bool, int]:
+        """Say whether it listens, and how many cores its node has."""
+        return self._server is not None, len(os.sched_getaffinity(0))
+
+    async def start(self, first: bool) -> None:
+        """Listen on the port. The `first` proxy on a host makes sure that no stranger does."""
+        await _on_home(self._start(first))
+
+    async def await_route(self, prefix: str, key: Key) -> None:
+        """Return once the long poll has brought this route."""
+        async with asyncio.timeout(CATCH_UP_SECONDS):
+            while self._gateway.routes.get(prefix) != key:
+                await asyncio.sleep(0.001)
+
+    async def outlive(self) -> None:
+        await _on_home(asyncio.wait([self._serving]))
+
+    async def drain(self) -> None:
+        self._server.should_exit = True
+        await self.outlive()
+
+    async def _start(self, first: bool) -> None:
+        uvicorn, options = import_from_extra("uvicorn", "serve"), self._options
+        directory = Directory(self._controller)
+        self._gateway = Gateway(options, directory)
+        config = uvicorn.Config(
+            self._gateway,
+            http=_protocol_class(),
+            ws=_lazy_websocket_protocol,
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            root_path=options.root_path,
+            timeout_keep_alive=options.keep_alive_timeout_s,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+            ssl_keyfile=options.ssl_keyfile,
+            ssl_certfile=options.ssl_certfile,
+            ssl_keyfile_password=options.ssl_keyfile_password,
+            ssl_ca_certs=options.ssl_ca_certs,
+        )
+        config.load()
+        following = home.spawn(self._follow_routes(directory))
+        try:
+            await self._routes_known.wait()
+            listener = _listen(options, first, config.backlog)
+        except BaseException:
+            following.cancel()
+            raise
+        self._server = uvicorn.Server(config)
+        self._serving = home.spawn(self._server.serve([listener]))
+
+    async def _follow_routes(self, directory: Directory) -> None:
+        async for routes in directory.follow(ROUTES):
+            self._gateway.set_routes(routes or {})
+            self._routes_known.set()
+
+
+async def _on_home(work: Any) -> None:
+    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home.loop()))
+
+
+def _listen(options: HTTPOptions, first: bool, backlog: int) -> socket.socket:
+    address = (options.host or "", options.port)
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    if first:
+        # Sharing is open to any process of this user, so another cluster would split the traffic.
+        socket.create_server(address, family=family).close()
+    listener = socket.create_server(address, family=family, backlog=backlog, reuse_port=True)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+    return listener
+
+
+def _protocol_class() -> Any:
+    import_from_extra("httptools", "serve")
+    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+    class BoundedProtocol(HttpToolsProtocol):
+        """Uvicorn would keep a request's line and headers however long they grew."""
+
+        _head_bytes = 0
+
+        def data_received(self, data: bytes) -> None:
+            super().data_received(data)
+            if self.cycle is not None and self.cycle.scope is self.scope:
+                self._head_bytes = 0
+            else:
+                self._head_bytes += len(data)
+                if self._head_bytes > MAX_HEAD_BYTES:
+                    self.send_400_response("The request's headers are too large.")
+
+    return BoundedProtocol
+
+
+def _lazy_websocket_protocol(**arguments: Any) -> Any:
+    """Importing a WebSocket library takes a third of a proxy's start, and few need it."""
+    import_from_extra("websockets", "serve")
+    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+    return WebSocketsSansIOProtocol(**arguments)
+
+
+@functools.cache
+def actor_class() -> Any:
+    return ray.remote(Proxy)

@@ -1,0 +1,165 @@
+"""An HTTP request or WebSocket in a replica: ASGI on one side, a job's messages on the other."""
+
+import asyncio
+import functools
+import json
+import math
+from typing import TYPE_CHECKING, Any, Final
+
+import msgspec
+
+from skate.extras import import_from_extra
+from skate.serve.exceptions import BackPressureError, DeploymentUnavailableError
+from skate.serve.traffic.channel import Job
+from skate.serve.traffic.protocol import ITEM, WINDOW
+
+if TYPE_CHECKING:
+    from skate.serve.traffic.servable import Servable
+
+Headers = list[tuple[bytes, bytes]]
+# A response in one piece: status, headers and body.
+Whole = tuple[int, Headers, bytes]
+
+TEXT: Final = b"text/plain; charset=utf-8"
+_SCALARS: Final = (str, bytes, dict, list, int, float, type(None))
+# By this version an application need not listen for a disconnection, since it is cancelled.
+_ASGI: Final = {"version": "3.0", "spec_version": "2.4"}
+
+
+def whole(status: int, body: bytes, content_type: bytes = TEXT) -> Whole:
+    return status, [(b"content-type", content_type), (b"content-length", b"%d" % len(body))], body
+
+
+def status_for(error: BaseException) -> Whole:
+    """Return what a client may know of an error."""
+    if isinstance(error, BackPressureError):
+        response = whole(error.status_code, error.message.encode())
+        if error.retry_after_s is not None:
+            response[1].append((b"retry-after", b"%d" % math.ceil(error.retry_after_s)))
+        return response
+    if isinstance(error, DeploymentUnavailableError):
+        return whole(503, error.message.encode())
+    return whole(500, b"Internal Server Error")
+
+
+async def respond(servable: "Servable", job: Job) -> Whole | None:
+    """Return the response, unless it has been sent as a stream."""
+    scope, body, more = job.arguments
+    job.arguments, scope["asgi"] = (scope, None, None), _ASGI
+    talk = _Conversation(job, body, more)
+    if servable.asgi_app:
+        await servable.asgi_app(scope, talk.receive, talk.send)
+        return None
+    if scope["type"] != "http":
+        raise TypeError("WebSockets need an application that is given to serve.ingress")
+    args = (_request_class()(scope, talk.receive, talk.send),) if servable.takes_request else ()
+    result = await servable.call("__call__", args, {})
+    if not isinstance(result, _SCALARS):
+        if hasattr(result, "__anext__") or hasattr(result, "__next__"):
+            result = _responses().StreamingResponse(servable.iterate(result))
+        if isinstance(result, _responses().Response):
+            await result(scope, talk.receive, talk.send)
+            return None
+    status, headers, body = response = _encode(result)
+    if len(body) <= WINDOW:
+        return response
+    await talk.send({"type": "http.response.start", "status": status, "headers": headers})
+    await talk.send({"type": "http.response.body", "body": body})
+    return None
+
+
+class _Conversation:
+    __slots__ = ("_body", "_complete", "_ended", "_first", "_job", "_more")
+
+    def __init__(self, job: Job, body: bytes | None, more: bool) -> None:
+        self._job = job
+        # What came with the request, until it is read.
+        self._body = body
+        self._more = more
+        self._first = True
+        self._complete = False
+        self._ended: asyncio.Event | None = None
+
+    async def receive(self) -> Any:
+        if self._body is not None:
+            body, self._body = self._body, None
+            return {"type": "http.request", "body": body, "more_body": self._more}
+        if self._more and not self._complete:
+            message = await self._job.receive()
+            self._more = message.get("more_body", True)
+            return message
+        if not self._complete:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Any) -> None:
+        """Pass on plain data only, since one bad value would fail all that travels with it."""
+        job, kind = self._job, message["type"]
+        if kind == "http.response.start":
+            headers = [(bytes(name), bytes(value)) for name, value in message.get("headers", ())]
+            job.post(ITEM, {"type": kind, "status": int(message["status"]), "headers": headers})
+        elif kind == "http.response.body":
+            body, more = bytes(message.get("body", b"")), bool(message.get("more_body"))
+            last = max(len(body) - 1, 0) // WINDOW * WINDOW
+            for start in range(0, last, WINDOW):
+                await job.send(
+                    {"type": kind, "body": body[start : start + WINDOW], "more_body": True}
+                )
+            piece = {"type": kind, "body": body[last:], "more_body": more}
+            if more or last or not self._first:
+                await job.send(piece)
+            else:
+                job.post(ITEM, piece)
+            self._first, self._complete = False, not more
+            if self._ended and not more:
+                self._ended.set()
+        else:
+            await job.send(msgspec.to_builtins(message, builtin_types=(bytes,)))
+
+
+def _encode(result: Any) -> Whole:
+    if isinstance(result, str):
+        return whole(200, result.encode())
+    if result is None or isinstance(result, bytes):
+        return whole(200, bytes(result or b""), b"text/plain")
+    return whole(200, _to_json(result).encode(), b"application/json")
+
+
+def _jsonable(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, BaseException):
+        return str(value)
+    return msgspec.to_builtins(value, enc_hook=_attributes)
+
+
+def _attributes(value: Any) -> Any:
+    if hasattr(value, "tolist") or hasattr(value, "model_dump"):
+        return _jsonable(value)
+    if not hasattr(value, "__dict__"):
+        raise TypeError(f"A {type(value).__name__} cannot be sent as JSON")
+    return vars(value)
+
+
+_to_json = json.JSONEncoder(separators=(",", ":"), default=_jsonable).encode
+
+
+@functools.cache
+def _request_class() -> Any:
+    return import_from_extra("starlette.requests", "serve").Request
+
+
+@functools.cache
+def _responses() -> Any:
+    return import_from_extra("starlette.responses", "serve")
+
+
+def warm_up(servable: "Servable") -> None:
+    """Import now what the first request would otherwise wait for."""
+    if servable.takes_request:
+        _request_class()
