@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -17,6 +18,7 @@ from support import MOMENT, PATIENCE
 
 from skate.exceptions import AuthenticationError
 from skate.version import __version__
+from skate.wire.build import digest_of, this_build
 from skate.wire.handshake import accept, dial
 from skate.wire.tls import Identity, encrypt
 
@@ -48,7 +50,7 @@ def serve():
 
 def hello(**fields):
     body = msgspec.msgpack.encode(
-        {"skate": __version__, "python": PYTHON, "nonce": bytes(32), **fields}
+        {"skate": __version__, "python": PYTHON, "nonce": bytes(32), "build": this_build()} | fields
     )
     return GREETING + bytes([len(body)]) + body
 
@@ -101,16 +103,40 @@ def test_wrong_token_is_named_at_both_ends(serve, identity):
         accepted.result()
 
 
-@pytest.mark.parametrize(("name", "ours"), [("skate", __version__), ("Python", PYTHON)])
+@pytest.mark.parametrize(
+    ("name", "ours"), [("skate", __version__), ("Python", PYTHON), ("build", this_build())]
+)
 def test_other_version_is_named_with_both_versions(serve, identity, name, ours):
-    def age(_):
-        return hello(**{name.lower(): "0.0"})
+    def age(data):
+        return hello(**{name.lower(): "0.0"}, role="node" if b"\xa4node" in data else "")
 
     address, accepted = serve(accept, TOKEN, identity)
     with pytest.raises(AuthenticationError, match=f"{name} 0.0, .* {name} {ours}"):
         dial(serve(relay, address, age, age)[0], TOKEN, "node")
     with pytest.raises(AuthenticationError, match=f"{name} 0.0, .* {name} {ours}"):
         accepted.result()
+
+
+def test_build_is_the_names_and_content_of_the_source_wherever_it_is(tmp_path):
+    def digest(files):
+        package = Path(tempfile.mkdtemp(dir=tmp_path))
+        for name, text in files.items():
+            (package / name).parent.mkdir(exist_ok=True)
+            (package / name).write_text(text)
+        return digest_of(str(package))
+
+    source = {"a.py": "1", "sub/b.py": "2"}
+    litter = {"__pycache__/a.pyc": "", "a.py~": "", ".#a.py": ""}
+    assert digest(source) == digest(source | litter)
+    others = [source | {"sub/b.py": "3"}, source | {"c.py": ""}, {"a.py": "1", "b.py": "2"}]
+    assert len(set(map(digest, [source, *others]))) == 4
+
+
+def test_only_a_node_pays_for_reading_the_package(serve):
+    this_build.cache_clear()
+    address, accepted = serve(accept, TOKEN, None)
+    with dial(address, TOKEN, "reader"), accepted.result()[0]:
+        assert this_build.cache_info().misses == 0
 
 
 def test_recorded_handshake_holds_no_token_and_cannot_be_replayed(serve):

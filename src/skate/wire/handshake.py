@@ -24,6 +24,7 @@ import msgspec
 
 from skate.exceptions import AuthenticationError
 from skate.version import __version__
+from skate.wire.build import this_build
 
 if TYPE_CHECKING:
     from skate.wire.tls import Identity
@@ -42,6 +43,8 @@ class _Hello(msgspec.Struct):
     nonce: bytes
     role: str = ""
     tls: bool = False
+    # Only between a node and its head, since reading the whole package takes milliseconds.
+    build: str = ""
 
 
 def dial(address: tuple[str, int], token: bytes, role: str, timeout: float = 10) -> socket.socket:
@@ -52,11 +55,11 @@ def dial(address: tuple[str, int], token: bytes, role: str, timeout: float = 10)
     deadline = time.monotonic() + timeout
     peer = f"{address[0]}:{address[1]}"
     with _Handshake(socket.create_connection(address, timeout), peer, token, deadline) as shake:
-        shake.send_hello(role=role)
+        shake.send_hello(_build_for(role), role=role)
         hello = shake.receive_hello()
         if hello.role:  # An echo; dialling a free local port can even connect a socket to itself.
             raise ConnectionError("it is not a server")
-        shake.check_versions(hello)
+        shake.check_versions(hello, _build_for(role))
         if hello.tls:
             shake.encrypt(None)
         shake.send(shake.proof(b"dialler"))
@@ -74,8 +77,9 @@ def accept(
     """
     with _Handshake(sock, "The dialler", token, time.monotonic() + timeout) as shake:
         hello = shake.receive_hello()
-        shake.send_hello(tls=identity is not None)  # Even to another version, so that it can tell.
-        shake.check_versions(hello)
+        # Even to another version, so that it can tell.
+        shake.send_hello(_build_for(hello.role), tls=identity is not None)
+        shake.check_versions(hello, _build_for(hello.role))
         if identity:
             shake.encrypt(identity)
         if not shake.receive_proof(b"dialler"):
@@ -83,6 +87,10 @@ def accept(
             raise shake.wrong_token()
         shake.send(shake.proof(b"server"))
         return shake.finish(), hello.role
+
+
+def _build_for(role: str) -> str:
+    return this_build() if role == "node" else ""
 
 
 class _Handshake:
@@ -104,9 +112,10 @@ class _Handshake:
         if isinstance(error, OSError) and not isinstance(error, AuthenticationError):
             raise ConnectionError(f"{self._peer} did not answer as skate does: {error}") from error
 
-    def send_hello(self, role: str = "", tls: bool = False) -> None:
+    def send_hello(self, build: str, role: str = "", tls: bool = False) -> None:
         self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        body = msgspec.msgpack.encode(_Hello(__version__, _PYTHON, os.urandom(32), role, tls))
+        hello = _Hello(__version__, _PYTHON, os.urandom(32), role, tls, build)
+        body = msgspec.msgpack.encode(hello)
         framed = len(body).to_bytes() + body
         self._transcript += framed
         self.send(_GREETING + framed)
@@ -124,17 +133,18 @@ class _Handshake:
         except (msgspec.DecodeError, ValueError):
             raise ConnectionError("its hello is malformed") from None
 
-    def check_versions(self, hello: _Hello) -> None:
+    def check_versions(self, hello: _Hello, build: str) -> None:
         # Messages change between skate's versions, and pickled code between Python's.
         for name, theirs, ours in (
             ("skate", hello.skate, __version__),
             ("Python", hello.python, _PYTHON),
+            ("the build", hello.build, build),
         ):
             if theirs != ours:
                 shown = theirs.encode("unicode_escape").decode()  # A stranger's text, for a log.
                 raise AuthenticationError(
                     f"{self._peer} runs {name} {shown}, but this process runs {name} {ours}. "
-                    "Use the same version throughout a cluster"
+                    "Use the very same throughout a cluster"
                 )
 
     def encrypt(self, identity: "Identity | None") -> None:
