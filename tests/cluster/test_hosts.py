@@ -3,18 +3,16 @@
 The head and the driver are on host 1, and hosts 2 and 3 each have a node; host 4 is spare.
 """
 
-import contextlib
 import json
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
-from support import MIB, PATIENCE, require
+from namespaces import Namespaces, run
+from support import MIB, require
 
 PRELUDE = """
 import sys, time
@@ -40,41 +38,10 @@ def finish_job(refs):
 """
 
 
-def run(*command, input=None):
-    done = subprocess.run(
-        command, input=input, capture_output=True, text=True, timeout=3 * PATIENCE
-    )
-    assert done.returncode == 0, f"{command[:8]}\n{done.stdout}\n{done.stderr}"
-    return done.stdout
-
-
-class Network:
-    """Hosts 1 to 4, at 192.0.2.x. Namespace 0 is the switch, and none has a route out."""
-
-    def __init__(self, name, folder):
-        self.name, self.folder = name, Path(folder)
-
-    def build(self):
-        for host in range(5):
-            run("ip", "netns", "add", f"{self.name}{host}")
-        switch = ["link add switch type bridge", "link set switch up"]
-        for host in range(1, 5):
-            switch.append(f"link add port{host} type veth peer name eth0 netns {self.name}{host}")
-            switch.append(f"link set port{host} master switch up")
-        run("ip", "-n", f"{self.name}0", "-batch", "-", input="\n".join(switch))
-        for host in range(1, 5):
-            lines = f"addr add 192.0.2.{host}/24 dev eth0\nlink set eth0 up\nlink set lo up"
-            run("ip", "-n", f"{self.name}{host}", "-batch", "-", input=lines)
-
-    def demolish(self):
-        for host in range(5):
-            if Path("/run/netns", f"{self.name}{host}").exists():
-                self.kill(host)
-                run("ip", "netns", "delete", f"{self.name}{host}")
-
+class Network(Namespaces):
     def run(self, host, *command, input=None):
         (temp_dir := self.folder / f"host{host}").mkdir(exist_ok=True)
-        prefix = ["ip", "netns", "exec", f"{self.name}{host}", "env", "-C", temp_dir]
+        prefix = [*self.inside(host), "env", "-C", temp_dir]
         search_path = os.pathsep.join(map(str, Path(__file__).parents[:2]))
         settings = [f"RAY_TMPDIR={temp_dir}", f"PYTHONPATH={search_path}"]
         return run(*prefix, *settings, *command, input=input)
@@ -95,20 +62,10 @@ class Network:
         (program := self.folder / "program.py").write_text(PRELUDE + textwrap.dedent(source))
         return self.run(host, sys.executable, program, self.name, self.folder)
 
-    def pids(self, host):
-        return [int(pid) for pid in run("ip", "netns", "pids", f"{self.name}{host}").split()]
-
     def traffic(self, host, direction):
         """How many bytes a host has received ("rx") or sent ("tx")."""
         report = run("ip", "-n", f"{self.name}{host}", "-json", "-stats", "link", "show", "eth0")
         return json.loads(report)[0]["stats64"][direction]["bytes"]
-
-    def kill(self, host, module=""):
-        """Kill a host's processes, or only the one that runs a module."""
-        for pid in self.pids(host):
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-                if module in Path(f"/proc/{pid}/cmdline").read_text():
-                    os.kill(pid, signal.SIGKILL)
 
     def filter(self, host, *rules):
         """Replace the rules for the packets that enter and leave a host."""
@@ -128,14 +85,9 @@ class Network:
 
 @pytest.fixture
 def network(tmp_path):
-    require(os.geteuid() == 0 and shutil.which("ip") and shutil.which("nft"), "root, ip and nft")
-    require(subprocess.run(["unshare", "--net", "--mount", "true"]).returncode == 0, "namespaces")
-    network = Network(f"skate-{os.urandom(4).hex()}-", tmp_path)
-    try:
-        network.build()
+    require(shutil.which("nft"), "nft")
+    with Network.built(tmp_path) as network:
         yield network
-    finally:
-        network.demolish()
 
 
 @pytest.mark.parametrize("tls", [True, False])
