@@ -43,6 +43,27 @@ def test_failures_double_the_pause_up_to_a_limit_and_a_node_that_joins_ends_it()
     assert fleet.report([], 1216).types[0].failure == ""
 
 
+def test_nodes_that_keep_dying_young_are_replaced_ever_more_slowly_until_one_lasts():
+    scene, fleet = fleet_of(min_workers=1, max_workers=1)
+    tries, nodes = [], []
+    for now in range(200):
+        machines, removals = fleet.decide(scene.load(), [], now)
+        for node in nodes[:6]:
+            node.info.death = "was killed"
+        for machine in machines:
+            tries.append(now)
+            nodes.append(scene.join(machine))
+            fleet.launched(machine.id, "", now)
+            fleet.listed([machine], now, now)
+        for removal in removals:
+            fleet.terminated(removal.machine.id, "", now)
+            fleet.listed([], now, now)
+        if now == 100:
+            assert "die young" in fleet.report([], now).types[0].failure
+    assert tries == [0, 3, 6, 13, 25, 47, 89]
+    assert fleet.report([], 200).types[0].failure == ""
+
+
 def test_a_machine_that_vanishes_before_it_joins_is_a_failure():
     scene, fleet = fleet_of(min_workers=1)
     [machine], _ = fleet.decide(scene.load(), [], 0)

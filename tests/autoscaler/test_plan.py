@@ -216,16 +216,16 @@ def test_a_lowered_limit_takes_idle_nodes_at_once_and_never_a_busy_one():
     assert scene.removals() == {machine_of(idle): "there are more than max_workers"}
 
 
-def test_broken_machines_are_terminated_and_only_those_without_a_node_are_failures():
+def test_broken_machines_are_terminated_and_replaced():
     scene = Scene({"small": SMALL | {"min_workers": 4}})
     scene.run("small").info.death = "was silent for 10 s"
     scene.start("small", "ended", "exit code 3")
     scene.start("small", seconds=JOIN_SECONDS + 1)
     scene.start("small", "pending", seconds=10 * JOIN_SECONDS)
-    assert [(each.reason, each.is_failure) for each in scene.plan().removals] == [
-        ("its node was silent for 10 s", False),
-        ("exit code 3", True),
-        ("its node did not join in 600 s", True),
+    assert [(each.reason, each.fault) for each in scene.plan().removals] == [
+        ("its node was silent for 10 s", "node died"),
+        ("exit code 3", "no node"),
+        ("its node did not join in 600 s", "no node"),
     ]
     assert scene.launches() == {"small": 3}
 

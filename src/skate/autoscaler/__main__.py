@@ -30,8 +30,6 @@ def main() -> None:
         Autoscaler(flags.address, flags.config).run()
     except (OSError, ValueError, ImportError, RayError) as error:
         print(f"The autoscaler cannot run: {error}", file=sys.stderr, flush=True)
-    except Exception:
-        logging.exception("The autoscaler has failed")
     os._exit(1)  # Without waiting for the provider's calls.
 
 

@@ -4,7 +4,7 @@ It has no clock and does no I/O. Losing it in a restart costs only its timers, s
 are the provider's to know and the nodes are control's.
 """
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -21,6 +21,9 @@ FIRST_BACKOFF_SECONDS: Final = 5.0
 LONGEST_BACKOFF_SECONDS: Final = 300.0
 # Before a node that refused is asked again, or a machine that is still there terminated again.
 RETRY_SECONDS: Final = 5.0
+# A type whose nodes die this young, so many times in a row, is failing too.
+_YOUNG_SECONDS: Final = 60.0
+_YOUNG_DEATHS: Final = 3
 _DECISIONS_KEPT: Final = 100
 _LONGEST_REASON: Final = 2000
 
@@ -32,7 +35,7 @@ class _Entry:
     action: Action = ""
     # When the provider's call returned. Only a listing begun after that shows its effect.
     returned_at: float | None = None
-    has_joined: bool = False
+    joined_at: float | None = None
     # Why its node last refused to drain, or its termination failed, and when to try again.
     obstacle: str = ""
     retry_at: float = 0.0
@@ -54,6 +57,7 @@ class Fleet:
         self.decisions = deque(earlier, _DECISIONS_KEPT)
         self._entries: dict[str, _Entry] = {}
         self._backoffs: dict[str, _Backoff] = {}
+        self._young_deaths: defaultdict[str, list[float]] = defaultdict(list)
         self._plan = Plan([], [], [], {})
         self._requested: Sequence[tuple[Shape, int]] = ()
         self._proposed: Counter[str] = Counter()
@@ -73,9 +77,10 @@ class Fleet:
         )
         for machine_id, node in self._plan.nodes.items():
             entry = self._entries[machine_id]
-            if not entry.has_joined:
-                entry.has_joined = True
-                self._backoffs.pop(entry.machine.node_type, None)
+            name = entry.machine.node_type
+            entry.joined_at = now if entry.joined_at is None else entry.joined_at
+            if name in self._backoffs or name in self._young_deaths:
+                self._forgive(name, entry.joined_at, now)
             if not (node.idle_seconds or entry.action):
                 entry.obstacle = ""
         for removal in self._plan.removals:
@@ -109,7 +114,7 @@ class Fleet:
                     self._note(
                         now, f"Lost {_title(entry.machine)}", "the provider no longer has it"
                     )
-                    if not entry.has_joined:
+                    if entry.joined_at is None:
                         self._back_off(entry.machine, "it was gone before its node joined", now)
             elif entry.action == "launching":
                 entry.action, entry.since = "", now
@@ -182,10 +187,26 @@ class Fleet:
         entry.action, entry.returned_at = "draining" if removal.node_id else "terminating", None
         if entry.obstacle and removal.node_id:
             return  # It is only another try.
-        if removal.is_failure and not entry.has_joined:
-            self._back_off(entry.machine, removal.reason, now)
-        else:
-            self._note(now, f"{entry.action.title()} {_title(entry.machine)}", removal.reason)
+        machine = entry.machine
+        if removal.fault == "no node" and entry.joined_at is None:
+            self._back_off(machine, removal.reason, now)
+            return
+        self._note(now, f"{entry.action.title()} {_title(machine)}", removal.reason)
+        joined_at = entry.joined_at
+        if removal.fault and joined_at is not None and now - joined_at < _YOUNG_SECONDS:
+            self._young_deaths[machine.node_type].append(now)
+            if len(self._young_deaths[machine.node_type]) >= _YOUNG_DEATHS:
+                self._back_off(machine, f"its nodes die young; of the last, {removal.reason}", now)
+
+    def _forgive(self, name: str, joined_at: float, now: float) -> None:
+        """A node that joins clears its type's failures; after young deaths, only if it lasts."""
+        if deaths := self._young_deaths.get(name):
+            if joined_at <= deaths[-1] or now - joined_at < _YOUNG_SECONDS:
+                return
+        elif joined_at < now:
+            return
+        self._backoffs.pop(name, None)
+        self._young_deaths.pop(name, None)
 
     def _back_off(self, machine: Machine, reason: str, now: float) -> None:
         name, reason = machine.node_type, _shortened(reason)

@@ -57,13 +57,23 @@ class Autoscaler:
         while True:
             began = time.monotonic()
             try:
-                self._step()
+                self._step_safely()
                 self._report()
                 self._set_problem("control", "")
             except ConnectionError as error:
                 self._set_problem("control", str(error))
             cost = time.monotonic() - began
             time.sleep(min(max(10 * cost, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+
+    def _step_safely(self) -> None:
+        """Nothing would start the process again, and the next snapshot may be harmless."""
+        try:
+            self._step()
+            self._set_problem("plan", "")
+        except ConnectionError:
+            raise
+        except Exception as error:
+            self._set_problem("plan", f"Cannot plan: {_describe(error)}", error)
 
     def _step(self) -> None:
         if not self._reported:
@@ -73,7 +83,8 @@ class Autoscaler:
             while True:
                 self._news.get_nowait()(self._now())
         # Without a listing, every machine would seem to be missing.
-        if (provider := self._provider) and self._problems.get("provider") == "":
+        provider, is_listed = self._provider, self._problems.get("provider") == ""
+        if is_listed and provider and provider.config is self._fleet.config:
             load, requested = self._reader.load(), records.read_request(self._reader)
             launches, removals = self._fleet.decide(load, requested, self._now())
             for machine in launches:
@@ -89,15 +100,18 @@ class Autoscaler:
             self._fleet.decisions += earlier.decisions
             self._logged = earlier.decisions[-1] if earlier.decisions else None
 
-    def _stamp(self) -> tuple[int, int, int]:
-        status = os.stat(self._path)
+    def _stamp(self) -> tuple[int, ...]:
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return ()
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def _reload(self) -> None:
+        if (stamp := self._stamp()) == self._file_stamp:
+            return
+        self._file_stamp = stamp
         try:
-            if (stamp := self._stamp()) == self._file_stamp:
-                return
-            self._file_stamp = stamp
             old, new = self._fleet.config, read_config(self._path)
             if (new.cluster_name, new.provider["type"]) != (old.cluster_name, old.provider["type"]):
                 raise ValueError("another cluster_name or provider would abandon the machines")
@@ -112,21 +126,21 @@ class Autoscaler:
         known = [index for index, each in enumerate(decisions) if each is self._logged]
         for self._logged in decisions[known[0] + 1 if known else 0 :]:
             _log.info("%s: %s", self._logged.action, self._logged.reason)
-        last, now = self._reported, self._now()
-        if last and now - last.time < _SHORTEST_REPORT_GAP:
+        last, now = self._reported, time.time()  # Readers compare it with their own clocks.
+        if last and 0 <= now - last.time < _SHORTEST_REPORT_GAP:
             return
         report = self._fleet.report(list(filter(None, self._problems.values())), now)
         if (
             not last
-            or report.time - last.time > records.REPORT_SECONDS
+            or abs(now - last.time) > records.REPORT_SECONDS
             or msgspec.structs.replace(report, time=last.time) != last
         ):
             self._reader.kv_put(records.REPORT_KEY, msgspec.json.encode(report), records.NAMESPACE)
             self._reported = report
 
-    def _set_problem(self, part: str, text: str) -> None:
+    def _set_problem(self, part: str, text: str, cause: Exception | None = None) -> None:
         if text and text != self._problems.get(part):
-            _log.warning("%s", text)
+            _log.warning("%s", text, exc_info=cause)
         self._problems[part] = text
 
     # ---- On other threads

@@ -46,8 +46,8 @@ class Removal(NamedTuple):
     reason: str
     # The node to drain first, which may refuse.
     node_id: str = ""
-    # It never had a node, which counts against its type.
-    is_failure: bool = False
+    # Whether it broke, and if so whether it had a node by then.
+    fault: Literal["", "no node", "node died"] = ""
 
 
 class Plan(NamedTuple):
@@ -226,11 +226,12 @@ def _if_broken(worker: Worker, node: NodeLoad | None) -> Removal | None:
     machine = worker.machine
     if node and node.info.death:
         note = f" ({machine.note})" if machine.state == "ended" and machine.note else ""
-        return Removal(machine, f"its node {node.info.death}{note}")
+        return Removal(machine, f"its node {node.info.death}{note}", fault="node died")
     if machine.state == "ended":
-        return Removal(machine, machine.note or "it has ended", is_failure=not node)
+        reason = machine.note or "it has ended"
+        return Removal(machine, reason, fault="node died" if node else "no node")
     if not node and machine.state == "running" and worker.seconds > JOIN_SECONDS:
-        return Removal(machine, f"its node did not join in {JOIN_SECONDS:g} s", is_failure=True)
+        return Removal(machine, f"its node did not join in {JOIN_SECONDS:g} s", fault="no node")
     return None
 
 

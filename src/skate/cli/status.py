@@ -17,6 +17,7 @@ from skate.wire.records import RESOURCE_PARTS, Shape
 from skate.wire.shapes import as_floats
 
 _IN_BYTES = ("memory", "object_store_memory")
+_DEAD_SHOWN = 10
 _DECISIONS_SHOWN = 10
 _MACHINES_SHOWN = 20
 
@@ -123,10 +124,12 @@ def _demand(shapes: Iterable[tuple[Shape, int]]) -> list[Demand]:
 
 
 def as_text(status: Status) -> str:
-    living = sum(node.alive for node in status.nodes)
+    living = [node for node in status.nodes if node.alive]
+    dead = [node for node in status.nodes if not node.alive]
     sections: Sections = {
-        f"Nodes ({living} alive, {len(status.nodes) - living} dead)": [
-            (node.id[:12], node.ip, node.name, _condition(node)) for node in status.nodes
+        f"Nodes ({len(living)} alive, {len(dead)} dead)": [
+            (node.id[:12], node.ip, node.name, _condition(node))
+            for node in living + dead[-_DEAD_SHOWN:]
         ],
         "Resources (used of total)": [
             (name, f"{_amount(name, usage.used)} of {_amount(name, usage.total)}")

@@ -1,7 +1,7 @@
 import { link, published } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, duration, number, shortId } from "../lib/format.js";
-import { badge, card, empty, meter, pre, stats, table } from "../lib/parts.js";
+import { badge, card, empty, meter, plain, stats, table } from "../lib/parts.js";
 
 // Three times as long as the autoscaler ever waits between reports.
 const SILENT_SECONDS = 30;
@@ -16,15 +16,15 @@ const TONES = {
 };
 
 const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
-const text = (words) => (words.includes("\n") ? pre(words) : words);
+const text = (words) => h("div", { style: { whiteSpace: "pre-wrap" } }, plain(words));
 const list = (title, lines) =>
   lines.length ? [card(title, h("ul", {}, ...lines.map((line) => h("li", {}, text(line)))))] : [];
 
 function launches(type, now) {
   if (!type.failure) return badge("OK", "good");
   const wait = type.retry_at - now;
-  const label = wait > 0 ? `Failing; next try in ${duration(wait)}` : "Failed last time";
-  return h("div", {}, badge(label, "bad"), pre(type.failure));
+  const label = wait > 0 ? `Failing; next try in ${duration(Math.ceil(wait))}` : "Failed last time";
+  return h("div", {}, badge(label, "bad"), text(type.failure));
 }
 
 export default {
