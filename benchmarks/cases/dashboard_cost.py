@@ -12,7 +12,7 @@ import ray
 from measure import BATCH, CPUS, mean_round_seconds, run_cases
 from playwright.sync_api import sync_playwright
 
-TURNS = 6
+TURNS = 5
 TURN_SECONDS = 4
 
 

@@ -181,6 +181,25 @@ def test_dashboard_outlives_control_and_ends_with_the_head_node():
     assert "has no HTTP server" in skate("dashboard", 1)
 
 
+def test_killed_dashboard_is_started_again():
+    port = start_head(dashboard="--dashboard-port=0")
+    kill(process("dashboard").pid)
+    output = skate(f"start --head --port={port} --dashboard-port=0")
+    assert f"The dashboard is at {find_url(f'127.0.0.1:{port}')}" in output
+    assert [record.is_alive() for record in records()] == [True] * 3
+    skate("stop")
+
+    command = [*SKATE, "start", "--head", "--port=0", "--dashboard-port=0", "--block"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as blocker:
+        try:
+            assert any("To stop" in line for line in blocker.stdout)
+            kill(process("dashboard").pid)
+            assert "The dashboard is at" in blocker.stdout.readline()
+            assert "/sign-in" in skate("dashboard")
+        finally:
+            blocker.terminate()
+
+
 def test_taken_dashboard_port_is_refused_and_leaves_nothing(temp_dir):
     with socket.create_server(("127.0.0.1", 0)) as server:
         line = f"start --head --port=0 --dashboard-port={server.getsockname()[1]}"

@@ -2,9 +2,12 @@
 
 import re
 import socket
+import subprocess
+import sys
 
 import httpx
 import pytest
+from namespaces import Namespaces, run
 from support import files_under, get, wait_until
 
 import skate as ray
@@ -38,6 +41,7 @@ def test_all_goes_with_the_driver(start_driver, tmp_path, gate, ending):
     wait_until(lambda: not driver.processes(), "its processes end")
     assert not files_under(tmp_path / "temp")
     assert "Traceback" not in driver.stderr
+    assert ending == "kill" or driver.stderr.endswith(f"{link}\n")
 
 
 def test_only_the_default_port_gives_way(start_runtime, tmp_path, monkeypatch):
@@ -51,6 +55,30 @@ def test_only_the_default_port_gives_way(start_runtime, tmp_path, monkeypatch):
         context = start_runtime(include_dashboard=True)
     assert context["webui_url"] == context.dashboard_url != f"127.0.0.1:{port}"
     assert get(ray.remote(lambda: 7).remote()) == 7
+
+
+@pytest.mark.slow
+def test_other_machines_reach_it_only_when_it_is_opened_to_them(tmp_path):
+    with Namespaces.built(tmp_path) as network:
+        head, other = (
+            [
+                *network.inside(host),
+                "env",
+                f"RAY_TMPDIR={tmp_path}/{host}",
+                sys.executable,
+                "-m",
+                "skate",
+            ]
+            for host in (1, 2)
+        )
+        start = [*head, "start", "--head", "--node-ip-address=192.0.2.1"]
+        sign_in = [*other, "dashboard", "--address=192.0.2.1:6379"]
+        assert "open to other machines" not in run(*start)
+        assert run(*head, "dashboard").startswith("http://127.0.0.1:8265/sign-in")
+        assert b"only to its own machine" in subprocess.run(sign_in, capture_output=True).stderr
+        run(*head, "stop")
+        assert "open to other machines" in run(*start, "--dashboard-host=0.0.0.0")
+        assert run(*sign_in).startswith("http://192.0.2.1:8265/sign-in")
 
 
 def test_missing_library_is_named(start_runtime, monkeypatch):

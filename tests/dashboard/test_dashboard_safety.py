@@ -64,6 +64,7 @@ def test_link_signs_one_browser_in_and_only_to_read(stranger, link):
     cookie = reply.headers["set-cookie"]
     assert "HttpOnly" in cookie
     assert os.environ["RAY_AUTH_TOKEN"] not in link + cookie
+    stranger.cookies.set("ray-authentication-token", "of-another-cluster")
     assert stranger.get("/api/v0/nodes").status_code == 200
     assert stranger.get(link).status_code == 303
     for path in ("/api/jobs/", "/api/sign-in-codes"):
@@ -72,6 +73,16 @@ def test_link_signs_one_browser_in_and_only_to_read(stranger, link):
     second = stranger.get(link, headers={"Accept": "text/html"})
     assert (second.status_code, "skate dashboard" in second.text) == (403, True)
     assert stranger.get("/").status_code == 401
+
+
+def test_session_does_not_see_the_variables_of_jobs(client, stranger, link):
+    job = {"entrypoint": "true", "runtime_env": {"env_vars": {"KEY": "s3cret"}}}
+    client.post("/api/jobs/", json=job).raise_for_status()
+    stranger.get(link)
+    for path in ("/api/v0/jobs", "/api/jobs/"):
+        assert "s3cret" in client.get(path).text
+        seen = stranger.get(path).text
+        assert ("SUBMISSION" in seen, "s3cret" in seen) == (True, False), path
 
 
 def test_codes_and_sessions_expire_and_cannot_be_made_up():

@@ -36,6 +36,7 @@ class Record(msgspec.Struct, kw_only=True):
     files: str = ""
     # Where the head keeps its state, without any password.
     storage: str = ""
+    node_id: str = ""
     started: float = msgspec.field(default_factory=time.time)
 
     def is_alive(self) -> bool:

@@ -22,8 +22,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(flags: argparse.Namespace) -> int:
-    address = flags.address or os.environ.get("RAY_API_SERVER_ADDRESS")
-    address = address if "://" in (address or "") else cluster_address(address)
+    address = flags.address or os.environ.get("RAY_API_SERVER_ADDRESS") or ""
+    address = address if "://" in address else cluster_address(address)
     url = address.rstrip("/") if "://" in address else find_url(address)
     request = urllib.request.Request(f"{url}/api/sign-in-codes", method="POST")
     request.add_unredirected_header("Authorization", f"Bearer {find_token().decode('latin-1')}")

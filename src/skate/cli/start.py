@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from typing import Any
 
 from skate import system
@@ -70,6 +71,11 @@ class _Starter:
             earlier = [record for record in _sweep_nodes(records) if record.is_head_at(str(port))]
             living = {record.role: record for record in earlier if record.is_alive()}
             if control := living.get("control"):
+                dead = [
+                    record for record in earlier if record.is_companion() and not record.is_alive()
+                ]
+                if "head node" in living and (news := self._revive(dead, living["head node"])):
+                    return news
                 raise RuntimeError(
                     f"A head is already running at {control.address}. Join it with --address, "
                     "stop it with `skate stop`, or choose another --port"
@@ -93,11 +99,8 @@ class _Starter:
             log = self._log("control", address)
             pid = launch.start_control(settings, log).pid
             self._record(pid, role="control", address=address, log=log, files=files, storage=shown)
-            nodes = launch.read_load(address).nodes
-            if survivor:
-                heads = (n.info.id for n in nodes if n.info.is_head and not n.info.death)
-                self._node.id = next(heads, self._node.id)
-            else:
+            resumed = bool(launch.read_load(address).nodes)
+            if not survivor:
                 # They end with their head node, and may still be at it.
                 registry.end([record for record in earlier if record.is_companion()], GRACE_SECONDS)
                 living = {"head node": self._start_node(address, shown)}
@@ -110,7 +113,7 @@ class _Starter:
         self._state_matters = True
         done = "Restarted control for the head" if survivor else "Started a head"
         state = f"Its state is in {shown}"
-        if nodes:
+        if resumed:
             state += ", and goes on from a crash. For a fresh cluster, stop it and start again"
         return [f"{done} at {address}.", f"{state}.", *news, *self._directions(address)]
 
@@ -120,8 +123,7 @@ class _Starter:
             print(*report, sep="\n", flush=True)  # Its reader may answer with a signal.
             record, fate = self._await_end()
             while record.is_companion():
-                if fate != system.describe_exit(0):
-                    print(f"The {record.role} process {fate}; see {record.log}", file=sys.stderr)
+                self._replace(record, fate)
                 record, fate = self._await_end()
         except KeyboardInterrupt:
             registry.end(self._started, GRACE_SECONDS)
@@ -139,6 +141,28 @@ class _Starter:
         pid, status = os.wait()
         [record] = [record for record in self._started if record.pid == pid]
         return record, system.describe_exit(os.waitstatus_to_exitcode(status))
+
+    def _replace(self, companion: Record, fate: str) -> None:
+        """Start it again, unless it has ended with its head."""
+        for _ in range(20):  # One that cannot start must not keep a core busy.
+            time.sleep(0.05)
+            if not all(record.is_alive() for record in self._started if not record.is_companion()):
+                return
+        with registry.locked() as records:
+            heads = [r for r in records if (r.role, r.address) == ("head node", companion.address)]
+            if companion in records and heads:
+                print(f"The {companion.role} process {fate}; see {companion.log}", file=sys.stderr)
+                print(*self._revive([companion], heads[0]), sep="\n", flush=True)
+
+    def _revive(self, companions: list[Record], head: Record) -> list[str]:
+        news = []
+        for record in companions:
+            registry.retire(record)
+            if record.role == "dashboard":
+                news += self._start_dashboard(head)
+            elif self._flags.autoscaling_config:
+                news += self._start_autoscaler(head)
+        return news
 
     def abandon(self) -> None:
         registry.end(self._started, 0)
@@ -158,7 +182,13 @@ class _Starter:
             raise
         role = "head node" if node.is_head else "node"
         return self._record(
-            pid, role=role, address=address, log=log, files=node.spill_dir, storage=storage
+            pid,
+            role=role,
+            address=address,
+            log=log,
+            files=node.spill_dir,
+            storage=storage,
+            node_id=node.id,
         )
 
     def _start_dashboard(self, head: Record) -> list[str]:
@@ -169,7 +199,7 @@ class _Starter:
             return []
         log = self._log("dashboard", address)
         place = (flags.dashboard_host, flags.dashboard_port)
-        server = dashboard.start(address, head.pid, self._node.id, *place, log)
+        server = dashboard.start(address, head.pid, head.node_id, *place, log)
         self._record(server.pid, role="dashboard", address=address, log=log)
         return [server.directions]
 
@@ -212,7 +242,7 @@ class _Starter:
 
 def _sweep_nodes(records: list[Record]) -> list[Record]:
     """Clean up after nodes that have died, and return the other records."""
-    dead = [record for record in records if record.role != "control" and not record.is_alive()]
+    dead = [record for record in records if record.role.endswith("node") and not record.is_alive()]
     for record in dead:
         registry.retire(record)
     return [record for record in records if record not in dead]

@@ -17,6 +17,7 @@ from skate.dashboard.sessions import Sessions
 
 HEALTH_PATHS: Final = ("/api/healthz", "/api/gcs_healthz", "/api/local_raylet_healthz")
 SIGN_IN_PATH: Final = "/sign-in"
+_SIGNED_IN: Final = "skate.signed_in"
 
 # A browser that is turned away can fetch no style sheet, so this one is in the page.
 _NOTICE_STYLE: Final = (
@@ -77,18 +78,26 @@ class Guard:
             raise HTTPException(403, "The request's Origin is another site.")
 
     def _check_credentials(self, request: HTTPConnection) -> None:
-        if offered := _offered_tokens(request):
-            if not any(hmac.compare_digest(token, self._token) for token in offered):
-                raise HTTPException(403, "Forbidden: the token is not this cluster's.")
-        elif self._sessions.is_valid(
-            request.cookies.get(self._sessions.cookie_name, ""), time.time()
-        ):
-            if request.scope.get("method", "GET") not in ("GET", "HEAD"):
-                raise HTTPException(403, "A browser's session may only read; this needs the token.")
-        elif _wants_page(request):
+        offered = _offered_tokens(request)
+        if any(hmac.compare_digest(token, self._token) for token in offered):
+            return
+        # Before a wrong token counts, since Ray's dashboard may have left its cookie on this host.
+        session = request.cookies.get(self._sessions.cookie_name, "")
+        if self._sessions.is_valid(session, time.time()):
+            if request.scope.get("method", "GET") in ("GET", "HEAD"):
+                request.scope[_SIGNED_IN] = True
+                return
+            raise HTTPException(403, "A browser's session may only read; this needs the token.")
+        if offered:
+            raise HTTPException(403, "Forbidden: the token is not this cluster's.")
+        if _wants_page(request):
             raise HTTPException(401, "This browser is not signed in.")
-        else:
-            raise HTTPException(401, "Unauthorized: send `Authorization: Bearer <token>`.")
+        raise HTTPException(401, "Unauthorized: send `Authorization: Bearer <token>`.")
+
+
+def lacks_token(request: HTTPConnection) -> bool:
+    """Whether it has only a browser's session, and so must not be shown secrets."""
+    return _SIGNED_IN in request.scope
 
 
 def refusal(request: HTTPConnection, status: int, reason: str) -> Response:

@@ -79,7 +79,9 @@ class History:
         ended = (_total(counts, "FINISHED"), _total(counts, "FAILED"))
         if samples and seconds > 0:
             # A control that has restarted counts from zero.
-            rates = (max(a - b, 0) / seconds for a, b in zip(ended, self._ended, strict=True))
+            rates = (
+                round(max(a - b, 0) / seconds, 1) for a, b in zip(ended, self._ended, strict=True)
+            )
             self.cluster.add(Sample(now, *_overall(samples), _fraction(reserved, total), *rates))
         self.machines, self._time, self._ended = machines, now, ended
         oldest = now - _MEANS * _PER_MEAN * SAMPLE_SECONDS

@@ -14,7 +14,7 @@ import msgspec
 from skate import system
 from skate.dashboard import lookup
 from skate.extras import import_from_extra
-from skate.wire.tcp import format_address, parse_address
+from skate.wire.tcp import format_address, is_loopback, parse_address
 
 DEFAULT_HOST: Final = "127.0.0.1"
 DEFAULT_PORT: Final = 8265
@@ -33,11 +33,13 @@ class Server(NamedTuple):
     url: str
     # Signs one browser in.
     link: str
+    is_exposed: bool
 
     @property
     def directions(self) -> str:
+        warning = " and open to other machines, whose requests are NOT encrypted" * self.is_exposed
         return (
-            f"The dashboard is at {self.url}\nThis link signs a browser in, once; "
+            f"The dashboard is at {self.url}{warning}\nThis link signs a browser in, once; "
             f"`skate dashboard --address={self.url}` prints another:\n  {self.link}"
         )
 
@@ -66,6 +68,7 @@ def start(
     """Start the server of the head at `address`. It ends with the process `head_pid`."""
     with _listen(host or DEFAULT_HOST, port) as listener:
         ip, port = listener.getsockname()[:2]
+        is_exposed = not is_loopback(ip)
         ip = parse_address(address)[0] if ip in ("0.0.0.0", "::") else ip
         url = f"http://{format_address(ip, port)}"
         settings = Settings(address, node_id, os.urandom(16).hex())
@@ -78,7 +81,7 @@ def start(
                 socket.send_fds(channel, [msgspec.json.encode(settings)], descriptors)
         finally:
             os.close(head_exit)
-    return Server(pid, url, sign_in_link(url, settings.first_code))
+    return Server(pid, url, sign_in_link(url, settings.first_code), is_exposed)
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
@@ -86,7 +89,9 @@ def _listen(host: str, port: int | None) -> socket.socket:
     host, wanted = host.strip("[]"), DEFAULT_PORT if port is None else port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, wanted), family=family, backlog=2048)
+        return socket.create_server(
+            (host, wanted), family=family, backlog=2048, dualstack_ipv6=host == "::"
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE and port is None:
             return _listen(host, 0)

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import socket
 from typing import Final
 
@@ -20,7 +19,6 @@ from skate.wire.tcp import is_loopback
 from skate.wire.tokens import find_token
 
 MAX_HEADER_BYTES: Final = 64 * 1024
-_GRACE_SECONDS: Final = 1
 
 
 class _BoundedProtocol(HttpToolsProtocol):
@@ -45,6 +43,12 @@ class _BoundedProtocol(HttpToolsProtocol):
         super().on_headers_complete()
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, *_: object, **__: object) -> None:
+        """End at once. It stores nothing, and no request can succeed without the head."""
+        os._exit(0)
+
+
 def main(channel: socket.socket) -> None:
     with channel:
         message, descriptors, _, _ = socket.recv_fds(channel, 2**16, 2)
@@ -65,21 +69,11 @@ def main(channel: socket.socket) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     gc.freeze()
-    uvloop.run(_serve(uvicorn.Server(config), listener, head_exit))
+    uvloop.run(_serve(_Server(config), listener, head_exit))
 
 
-async def _serve(server: uvicorn.Server, listener: socket.socket, head_exit: int) -> None:
-    loop = asyncio.get_running_loop()
-
-    def on_head_exit() -> None:
-        loop.remove_reader(head_exit)
-        server.should_exit = True
-
-    loop.add_reader(head_exit, on_head_exit)
-    # uvicorn raises the signal again once it has shut down.
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+async def _serve(server: _Server, listener: socket.socket, head_exit: int) -> None:
+    asyncio.get_running_loop().add_reader(head_exit, server.handle_exit)
     await server.serve([listener])
-    os._exit(0)  # A thread may be waiting for control.

@@ -29,19 +29,19 @@ class OwnHead:
             self._undo.callback(system.kill_family, janitor)
             self._undo.callback(os.close, pipe)
             self._undo.callback(shutil.rmtree, folder, ignore_errors=True)
-            self._pids: list[int] = []
+            self._watches: dict[int, int] = {}
             self._undo.callback(self._end_processes)
 
             node.ip = node.ip or "127.0.0.1"
             storage = os.path.join(folder, "control.db")
             settings = ConfigureControl(node.ip, 0, storage, parent_pid=os.getpid())
             control = launch.start_control(settings)
-            self._pids.append(control.pid)
+            self._watch(control.pid)
             self.address = control.address
             head = launch.start_node(ConfigureNode(node, self.address, os.getpid()))
-            self._pids.append(head.pid)
+            self._watch(head.pid)
             self.server = dashboard.start(self.address, head.pid, node.id, host, port)
-            self._pids.append(self.server.pid)
+            self._watch(self.server.pid)
         except BaseException:
             self.stop()
             raise
@@ -49,13 +49,12 @@ class OwnHead:
     def stop(self) -> None:
         self._undo.close()
 
+    def _watch(self, pid: int) -> None:
+        self._watches[pid] = system.watch_exit(pid)
+
     def _end_processes(self) -> None:
-        watches = []
-        for pid in self._pids:
-            with contextlib.suppress(ProcessLookupError):  # The program may reap any child.
-                watches.append(system.watch_exit(pid))
-        discovery.end_processes(watches, discovery.GRACE_SECONDS)
-        for watch in watches:
+        # One by one, or control would report the node's end as a death.
+        for pid, watch in self._watches.items():
+            discovery.end_processes([watch], discovery.GRACE_SECONDS)
             os.close(watch)
-        for pid in self._pids:
             launch.reap(pid)

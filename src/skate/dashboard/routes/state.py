@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from skate.dashboard.guard import lacks_token
 from skate.dashboard.head import head_of
 from skate.dashboard.replies import json_reply, read_query
 from skate.state import logs, queries, reports
@@ -66,7 +67,14 @@ def _list(reader: Reader, request: Request, query: _Query) -> dict[str, Any]:
     resource = request.path_params["resource"]
     if resource not in ROWS:
         raise HTTPException(404, f"{resource!r} cannot be listed; use one of {', '.join(ROWS)}")
-    return _listing(*queries.select(reader, resource, _filters(request), query.limit))
+    filters = _filters(request)
+    hides_environments = resource == "jobs" and lacks_token(request)
+    if hides_environments and any(key.lower() == "runtime_env" for key, _, _ in filters):
+        raise HTTPException(403, "Filtering jobs by runtime_env needs the token.")
+    selection = queries.select(reader, resource, filters, query.limit)
+    for job in selection.rows if hides_environments else ():
+        job.runtime_env = None
+    return _listing(*selection)
 
 
 def _summarize(reader: Reader, request: Request, _: _Query) -> dict[str, Any]:

@@ -39,9 +39,8 @@ class _Query(msgspec.Struct):
 @contextlib.asynccontextmanager
 async def lifespan(head: Head) -> AsyncIterator[None]:
     head.state.history = History()
-    sampling = asyncio.create_task(_sample_for_ever(head))
+    head.state.sampling = asyncio.create_task(_sample_for_ever(head))
     yield
-    sampling.cancel()
 
 
 async def _sample_for_ever(head: Head) -> None:

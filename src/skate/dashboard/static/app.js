@@ -7,7 +7,7 @@ import { empty } from "./lib/parts.js";
 // Any other file in pages/ is a library's.
 const CLUSTER_PAGES = "overview jobs tasks timeline actors groups memory nodes".split(" ");
 const REFRESH_MS = 2000;
-const LONGEST_PAUSE_MS = 20000;
+const LONGEST_PAUSE_MS = 30000;
 // A page that is slow to answer is asked less often, which bounds what it costs the cluster.
 const REST_PER_WORK = 20;
 
@@ -43,7 +43,9 @@ async function refresh() {
   $("main").classList.toggle("stale", Boolean(trouble));
   $("main").ariaBusy = "false";
   if (!trouble) patch($("main"), content);
-  const rest = trouble ? 0 : Math.min(REST_PER_WORK * (performance.now() - began), LONGEST_PAUSE_MS);
+  const rest = trouble
+    ? 0
+    : Math.min(REST_PER_WORK * (performance.now() - began), LONGEST_PAUSE_MS);
   timer = setTimeout(refreshIfWatched, Math.max(page?.refreshMs ?? REFRESH_MS, rest));
 }
 

@@ -13,7 +13,7 @@ export async function get(path, query) {
   const reply = await fetch(withQuery(path, query)).catch(() => {
     throw new Error("The head does not answer. Trying again.");
   });
-  if (reply.status === 401) throw new Error("Signed out. `skate dashboard` prints a new link.");
+  if (reply.status === 401) throw new Error("Signed out. For a new link, run: skate dashboard");
   if (!reply.ok) throw new Error(await reply.text());
   return reply.headers.get("content-type").includes("json") ? reply.json() : reply.text();
 }
@@ -22,7 +22,8 @@ export async function get(path, query) {
 export async function select(resource, filters = {}, limit = 1000) {
   const query = [["limit", limit]];
   for (const [key, value] of Object.entries(filters)) {
-    if (value) query.push(["filter_keys", key], ["filter_predicates", "="], ["filter_values", value]);
+    if (value)
+      query.push(["filter_keys", key], ["filter_predicates", "="], ["filter_values", value]);
   }
   const { result } = (await get(`api/v0/${resource}`, query)).data;
   return { rows: result.result, total: result.num_filtered };

@@ -34,7 +34,8 @@ export function multiples(step, from, to) {
 function extent(series, axis) {
   let [low, high] = [Infinity, -Infinity];
   for (const { points } of series) {
-    for (const point of points) [low, high] = [Math.min(low, point[axis]), Math.max(high, point[axis])];
+    for (const point of points)
+      [low, high] = [Math.min(low, point[axis]), Math.max(high, point[axis])];
   }
   return [low, high];
 }
@@ -74,12 +75,19 @@ class LineChart extends Widget {
     const label = (text, attributes) => svg("text", attributes, text);
     const picture = svg(
       "svg",
-      { width: "100%", height: HEIGHT, role: "img", "aria-label": series.map((s) => s.name).join(", ") },
+      {
+        width: "100%",
+        height: HEIGHT,
+        role: "img",
+        "aria-label": series.map((s) => s.name).join(", "),
+      },
       axes.yTicks.map((value) => [
         svg("line", { x1: MARGIN.left, x2: axes.right, y1: axes.y(value), y2: axes.y(value) }),
         label(format(value), { x: MARGIN.left - 8, y: axes.y(value) + 4, "text-anchor": "end" }),
       ]),
-      axes.xTicks.map((x) => label(xText(x), { x: axes.x(x), y: HEIGHT - 4, "text-anchor": "middle" })),
+      axes.xTicks.map((x) =>
+        label(xText(x), { x: axes.x(x), y: HEIGHT - 4, "text-anchor": "middle" }),
+      ),
       series.map((one) => line(one, axes, series.length <= 3 && this.data.zero !== false)),
     );
     const pointedAt = this.pointer !== null && axes.xAt(this.pointer);
@@ -89,7 +97,13 @@ class LineChart extends Widget {
       return { name, color, point };
     });
     const entry = ({ name, color, point }) =>
-      h("span", {}, h("i", { style: { background: color } }), name, h("b", {}, point && format(point[1])));
+      h(
+        "span",
+        {},
+        h("i", { style: { background: color } }),
+        name,
+        h("b", {}, point && format(point[1])),
+      );
     const when = pointedAt !== false && xText(readings.find(({ point }) => point).point[0]);
     patch(this, [picture, h("div", { class: "legend" }, readings.map(entry), h("time", {}, when))]);
   }
@@ -107,7 +121,8 @@ class LineChart extends Widget {
     const right = Math.max(this.clientWidth, 200) - MARGIN.right;
     const [width, height] = [right - MARGIN.left, HEIGHT - MARGIN.top - MARGIN.bottom];
     const count = width / 90;
-    const xStep = (time && TIME_STEPS.find((step) => step * count >= x1 - x0)) || roundStep(x1 - x0, count);
+    const xStep =
+      (time && TIME_STEPS.find((step) => step * count >= x1 - x0)) || roundStep(x1 - x0, count);
     const x = (value) => MARGIN.left + (width * (value - x0)) / (x1 - x0);
     return {
       right,

@@ -17,7 +17,8 @@ const STATE_WORDS = {
 const RANGES = { "10 min": 600, "1 h": 3600, "6 h": 21600 };
 
 export const seconds = (milliseconds) => (milliseconds ? milliseconds / 1000 : null);
-export const sum = (items, value = (item) => item) => items.reduce((total, i) => total + value(i), 0);
+export const sum = (items, value = (item) => item) =>
+  items.reduce((total, i) => total + value(i), 0);
 
 /** How long something took, or has taken so far. */
 export function elapsed(startMs, endMs) {
@@ -51,7 +52,10 @@ export async function one(resource, key, id) {
 }
 
 export function unknown(what) {
-  return empty(`There is no such ${what}`, "The head keeps only the latest of those that have ended.");
+  return empty(
+    `There is no such ${what}`,
+    "The head keeps only the latest of those that have ended.",
+  );
 }
 
 /** Text whose ids are links. */
@@ -107,25 +111,40 @@ export function historyChart(samples, lines, options) {
 }
 
 export function loadChart(samples) {
-  const lines = [["CPU", "cpu"], ["Memory", "memory"], ["Object store", "store"], ["CPUs reserved", "reserved"]];
+  const lines = [
+    ["CPU", "cpu"],
+    ["Memory", "memory"],
+    ["Object store", "store"],
+    ["CPUs reserved", "reserved"],
+  ];
   return historyChart(samples, lines, { format: percent, max: 1 });
 }
 
 /** Adds up counts by state, as the pages group them. */
 export function tally(counts) {
-  const of = (...states) => sum(counts, (count) => sum(states, (state) => count.states[state] ?? 0));
+  const of = (...states) =>
+    sum(counts, (count) => sum(states, (state) => count.states[state] ?? 0));
   return {
     FINISHED: of("FINISHED"),
     FAILED: of("FAILED"),
     RUNNING: of("RUNNING"),
-    WAITING: of("PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER", "LOST"),
+    WAITING: of("PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER"),
+    LOST: of("LOST"),
   };
 }
 
 export function functionTable(counts, { job, pageSize = 8 } = {}) {
+  // Those of busy jobs go first. To go by each function's own tasks would make the rows jump.
+  const busyJobs = new Set(
+    counts.filter((count) => isBusy(tally([count]))).map((count) => count.job_id),
+  );
   const rows = [...Map.groupBy(counts, (count) => count.name)]
-    .map(([name, group]) => ({ name, states: tally(group) }))
-    .sort((a, b) => isActive(b) - isActive(a) || a.name.localeCompare(b.name));
+    .map(([name, group]) => ({
+      name,
+      states: tally(group),
+      busy: group.some((c) => busyJobs.has(c.job_id)),
+    }))
+    .sort((a, b) => b.busy - a.busy || a.name.localeCompare(b.name));
   const count = (title, state) => ({
     title,
     numeric: true,
@@ -134,21 +153,33 @@ export function functionTable(counts, { job, pageSize = 8 } = {}) {
       if (!states[state]) return h("span", { class: "muted" }, "0");
       const target = href("tasks", null, { name, job, state: state === "WAITING" ? null : state });
       const tone = state === "FAILED" ? "bad" : "";
-      return h("span", { class: tone && `toned ${tone}` }, h("a", { href: target }, number(states[state])));
+      return h(
+        "span",
+        { class: tone && `toned ${tone}` },
+        h("a", { href: target }, number(states[state])),
+      );
     },
   });
   const columns = [
-    { title: "Function", cell: ({ name }) => link(name, "tasks", null, { name, job }), sort: (row) => row.name },
+    {
+      title: "Function",
+      cell: ({ name }) => link(name, "tasks", null, { name, job }),
+      sort: (row) => row.name,
+    },
     { title: "Progress", cell: (row) => progress(row.states), wide: true },
     count("Finished", "FINISHED"),
     count("Failed", "FAILED"),
     count("Running", "RUNNING"),
     count("Waiting", "WAITING"),
   ];
-  return table(rows, columns, { pageSize, search: (row) => row.name, empty: "No task has run yet" });
+  return table(rows, columns, {
+    pageSize,
+    search: (row) => row.name,
+    empty: "No task has run yet",
+  });
 }
 
-const isActive = ({ states }) => states.RUNNING + states.WAITING > 0;
+const isBusy = (states) => states.RUNNING + states.WAITING > 0;
 
 export function stateColumn(key = "state") {
   return { title: "State", cell: (row) => badge(row[key]), sort: (row) => row[key] };

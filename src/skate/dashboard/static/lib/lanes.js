@@ -51,7 +51,11 @@ class Timeline extends Widget {
     this.laneHeight = Math.min(LANE_HEIGHT, TALLEST / lanes.length);
     const entry = (name, color) => h("span", {}, h("i", { style: { background: color } }), name);
     const entries = names.slice(0, 24).map((name, index) => entry(name, seriesColor(index)));
-    patch(this.legend, [entries, entry("failed", "var(--bad)"), h("time", {}, `from ${clock(start)}`)]);
+    patch(this.legend, [
+      entries,
+      entry("failed", "var(--bad)"),
+      h("time", {}, `from ${clock(start)}`),
+    ]);
     this.say();
     this.paint();
   }
@@ -78,7 +82,9 @@ class Timeline extends Widget {
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = `11px ${getComputedStyle(this).fontFamily}`;
     pen.textBaseline = "middle";
-    const [muted, line, bad, surface] = ["muted", "line", "bad", "surface"].map((name) => this.resolve(`var(--${name})`));
+    const [muted, line, bad, surface] = ["muted", "line", "bad", "surface"].map((name) =>
+      this.resolve(`var(--${name})`),
+    );
     const colors = Array.from({ length: 8 }, (_, index) => this.resolve(seriesColor(index)));
 
     const step = roundStep(this.to - this.from, Math.max(1, (width - LABEL_WIDTH) / 100));
@@ -93,10 +99,17 @@ class Timeline extends Widget {
     shown.lanes.forEach((lane, index) => {
       const top = AXIS_HEIGHT + index * laneHeight;
       pen.fillStyle = muted;
-      if (laneHeight > 12) pen.fillText(`${lane.node_id.slice(0, 8)}  pid ${lane.pid}`, 0, top + laneHeight / 2);
+      if (laneHeight > 12)
+        pen.fillText(`${lane.node_id.slice(0, 8)}  pid ${lane.pid}`, 0, top + laneHeight / 2);
       this.paintLane(pen, lane.spans, top, (span) => colors[span[2] % 8], surface);
       // Last, so that a failure shows even among a thousand tasks in one pixel.
-      this.paintLane(pen, lane.spans.filter((span) => span[3]), top, () => bad, surface);
+      this.paintLane(
+        pen,
+        lane.spans.filter((span) => span[3]),
+        top,
+        () => bad,
+        surface,
+      );
     });
     if (this.drag) {
       pen.fillStyle = "#8884";
@@ -114,7 +127,12 @@ class Timeline extends Widget {
       paintedPixel = Math.floor(left);
       pen.fillStyle = colorOf(span);
       const drawn = length > 4 ? length - 1 : Math.max(Math.ceil(length), span[3] ? 2 : 1);
-      pen.fillRect(length > 4 ? left : paintedPixel, top + 0.1 * this.laneHeight, drawn, 0.8 * this.laneHeight);
+      pen.fillRect(
+        length > 4 ? left : paintedPixel,
+        top + 0.1 * this.laneHeight,
+        drawn,
+        0.8 * this.laneHeight,
+      );
       const name = this.shown.names[span[2]];
       if (length > 30 && this.laneHeight > 16 && pen.measureText(name).width < length - 10) {
         pen.fillStyle = textColor;
@@ -126,16 +144,22 @@ class Timeline extends Widget {
   spanAt({ offsetX, offsetY }) {
     const lane = this.shown.lanes[Math.floor((offsetY - AXIS_HEIGHT) / this.laneHeight)];
     if (!lane || offsetX < LABEL_WIDTH) return undefined;
-    const near = (pixels) => (span) => this.x(span[0]) - pixels <= offsetX && offsetX <= this.x(span[1]) + pixels;
+    const near = (pixels) => (span) =>
+      this.x(span[0]) - pixels <= offsetX && offsetX <= this.x(span[1]) + pixels;
     const close = lane.spans.filter(near(2));
     return close.find((span) => span[3]) ?? close.findLast(near(0)) ?? close.at(-1);
   }
 
   say(span) {
     const onclick = () => ((this.zoom = null), this.draw());
-    const about = span && `${span[3] ? "failed after" : "ran for"} ${duration(span[1] - span[0])}, from ${clock(span[0])}`;
+    const about =
+      span &&
+      `${span[3] ? "failed after" : "ran for"} ${duration(span[1] - span[0])}, from ${clock(span[0])}`;
     const text = span ? [h("b", {}, this.shown.names[span[2]]), " ", about] : HINT;
-    patch(this.readout, [h("span", { class: !span && "muted" }, text), this.zoom && h("button", { onclick }, "Zoom out")]);
+    patch(this.readout, [
+      h("span", { class: !span && "muted" }, text),
+      this.zoom && h("button", { onclick }, "Zoom out"),
+    ]);
   }
 
   move(event) {

@@ -6,9 +6,9 @@ import { number } from "./format.js";
 export { table } from "./table.js";
 
 const TONES = {
-  bad: /FAIL|ERROR|DEAD|UNHEALTHY|LOST|INFEASIBLE/,
+  bad: /FAIL|ERROR|DEAD|UNHEALTHY|INFEASIBLE/,
   good: /FINISHED|SUCCE|ALIVE|HEALTHY|CREATED|TERMINATED|DONE/,
-  warn: /RESTART|RESCHEDUL|RESUMABLE|PAUSED|DRAIN|STOPPING|DELETING|RETRY/,
+  warn: /LOST|RESTART|RESCHEDUL|RESUMABLE|PAUSED|DRAIN|STOPPING|DELETING|RETRY/,
   busy: /RUNNING|DEPLOYING|UPDATING|SCALING|STARTING|LAUNCHING/,
   wait: /PENDING|WAIT|SUBMITTED|UNREADY|PREPARED|QUEUED/,
 };
@@ -26,7 +26,12 @@ export function badge(text, tone = toneOf(text)) {
 export function card(title, ...content) {
   const [text, ...aside] = [title].flat();
   const top = h("header", {}, h("h2", {}, text), h("div", {}, aside));
-  return h("section", { class: "card", "data-key": typeof text === "string" && text }, top, content);
+  return h(
+    "section",
+    { class: "card", "data-key": typeof text === "string" && text },
+    top,
+    content,
+  );
 }
 
 export function empty(title, hint) {
@@ -75,7 +80,11 @@ export function progress(counts) {
   const total = parts.reduce((sum, [, count]) => sum + count, 0);
   const words = ([state, count]) => `${number(count)} ${state}`;
   const segment = (part) =>
-    h("i", { class: toneOf(part[0]), title: words(part), style: { flexGrow: (100 * part[1]) / total } });
+    h("i", {
+      class: toneOf(part[0]),
+      title: words(part),
+      style: { flexGrow: (100 * part[1]) / total },
+    });
   const label = parts.map(words).join(", ");
   return h("div", { class: "bar progress", role: "img", "aria-label": label }, parts.map(segment));
 }

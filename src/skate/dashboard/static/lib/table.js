@@ -38,8 +38,20 @@ class DataTable extends Widget {
     const grid = h(
       "table",
       {},
-      h("thead", {}, h("tr", {}, columns.map((column) => this.heading(column)))),
-      h("tbody", {}, shown.map((row) => h("tr", {}, line(row)))),
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          columns.map((column) => this.heading(column)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        shown.map((row) => h("tr", {}, line(row))),
+      ),
     );
     patch(this, [
       search && (this.data.rows.length > 10 || this.sought) && this.searchBox(),
@@ -65,7 +77,8 @@ class DataTable extends Widget {
     const { title, sort } = column;
     const isSorted = this.sortedBy === title;
     const order = isSorted && (this.direction > 0 ? "ascending" : "descending");
-    const onclick = () => this.change({ sortedBy: title, direction: isSorted ? -this.direction : 1 });
+    const onclick = () =>
+      this.change({ sortedBy: title, direction: isSorted ? -this.direction : 1 });
     const label = sort ? h("button", { onclick }, title) : title;
     return h("th", { class: classOf(column), "aria-sort": order }, label);
   }
@@ -85,7 +98,11 @@ class DataTable extends Widget {
     return h(
       "footer",
       {},
-      h("span", {}, `${number(first + Math.min(shown, 1))}–${number(first + shown)} of ${number(count)}${more}`),
+      h(
+        "span",
+        {},
+        `${number(first + Math.min(shown, 1))}–${number(first + shown)} of ${number(count)}${more}`,
+      ),
       turn("Previous", -1, first === 0),
       turn("Next", 1, first + shown >= count),
     );

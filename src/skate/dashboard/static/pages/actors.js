@@ -34,7 +34,9 @@ async function detail(id) {
         "Placement group": cluster.idLink("groups", actor.placement_group_id),
         Restarts: actor.num_restarts,
         Started: actor.start_time_ms ? clock(actor.start_time_ms / 1000) : null,
-        Lived: actor.start_time_ms ? duration(cluster.elapsed(actor.start_time_ms, actor.end_time_ms)) : null,
+        Lived: actor.start_time_ms
+          ? duration(cluster.elapsed(actor.start_time_ms, actor.end_time_ms))
+          : null,
       }),
     ),
     cluster.findings("Why it is not running", findings),

@@ -43,7 +43,10 @@ async function detail(id) {
   const columns = [
     { title: "Bundle", cell: ([index]) => index },
     { title: "Needs", cell: ([, bundle]) => cluster.resources(bundle.unit_resources) },
-    { title: "Node", cell: ([, bundle]) => cluster.idLink("nodes", bundle.node_id) ?? "not placed" },
+    {
+      title: "Node",
+      cell: ([, bundle]) => cluster.idLink("nodes", bundle.node_id) ?? "not placed",
+    },
   ];
   return [
     card(

@@ -18,13 +18,18 @@ function firstAndLast(text) {
 async function list(query) {
   const [jobs, counts] = await Promise.all([get("api/jobs/"), get("api/view/task-counts")]);
   const countsOfJob = Map.groupBy(counts, (count) => count.job_id);
-  const tasks = ({ job_id }) => countsOfJob.has(job_id) && progress(cluster.tally(countsOfJob.get(job_id)));
+  const tasks = ({ job_id }) =>
+    countsOfJob.has(job_id) && progress(cluster.tally(countsOfJob.get(job_id)));
   const rows = jobs
     .filter((job) => !query.state || job.status === query.state)
     .sort((a, b) => b.start_time - a.start_time);
   const columns = [
     { title: "Job", cell: (job) => cluster.idLink("jobs", idOf(job)), sort: idOf },
-    { title: "Command", cell: (job) => h("code", { title: job.entrypoint }, job.entrypoint), wide: true },
+    {
+      title: "Command",
+      cell: (job) => h("code", { title: job.entrypoint }, job.entrypoint),
+      wide: true,
+    },
     cluster.stateColumn("status"),
     { title: "Tasks", cell: tasks },
     cluster.valueColumn("Started", (job) => cluster.seconds(job.start_time), clock),
@@ -32,7 +37,9 @@ async function list(query) {
   ];
   const options = {
     search: (job) => `${job.submission_id} ${job.job_id} ${job.entrypoint}`,
-    empty: jobs.length ? "No such jobs" : "No jobs yet. To start one: skate job submit -- python program.py",
+    empty: jobs.length
+      ? "No such jobs"
+      : "No jobs yet. To start one: skate job submit -- python program.py",
   };
   return card(["Jobs", cluster.stateChoices("jobs", query, STATES)], table(rows, columns, options));
 }
@@ -41,11 +48,18 @@ async function detail(id) {
   const path = `api/jobs/${encodeURIComponent(id)}`;
   const job = await get(path);
   const [counts, actors] = job.job_id
-    ? await Promise.all([get("api/view/task-counts", { job: job.job_id }), select("actors", { job_id: job.job_id })])
+    ? await Promise.all([
+        get("api/view/task-counts", { job: job.job_id }),
+        select("actors", { job_id: job.job_id }),
+      ])
     : [[], { total: 0 }];
   const output = job.submission_id
     ? liveLog(`api/jobs/${encodeURIComponent(job.submission_id)}/logs/tail`)
-    : h("p", { class: "empty" }, "This driver was not submitted, so its output is where it was started.");
+    : h(
+        "p",
+        { class: "empty" },
+        "This driver was not submitted, so its output is where it was started.",
+      );
   const timeline = link("Timeline", "timeline", null, { job: job.job_id });
   return [
     card(
@@ -62,8 +76,10 @@ async function detail(id) {
       }),
     ),
     job.status === "PENDING" && cluster.findings("Why it waits", [job.message]),
-    job.status === "FAILED" && cluster.findings("Why it failed", [firstAndLast(job.message)], "bad"),
-    counts.length > 0 && card(["Tasks", timeline], cluster.functionTable(counts, { job: job.job_id })),
+    job.status === "FAILED" &&
+      cluster.findings("Why it failed", [firstAndLast(job.message)], "bad"),
+    counts.length > 0 &&
+      card(["Tasks", timeline], cluster.functionTable(counts, { job: job.job_id })),
     card("Output", output),
     actors.total > 0 && card("Actors", actorTable(actors, 10)),
   ];

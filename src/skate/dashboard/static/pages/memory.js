@@ -25,24 +25,46 @@ async function list(route) {
     cluster.valueColumn("Size", (row) => row.size, bytes),
   ];
   const objectColumns = [
-    { title: "Object", cell: (row) => h("a", { href: href("memory", row.object_id) }, h("code", {}, shortId(row.object_id))) },
+    {
+      title: "Object",
+      cell: (row) =>
+        h("a", { href: href("memory", row.object_id) }, h("code", {}, shortId(row.object_id))),
+    },
     cluster.valueColumn("Size", (row) => row.object_size, bytes),
     { title: "Held by", cell: holder },
     { title: "As", cell: (row) => row.reference_type.toLowerCase().replaceAll("_", " ") },
     node,
   ];
-  const lines = [["Object store", "store"], ["Machines' memory", "memory"]];
+  const lines = [
+    ["Object store", "store"],
+    ["Machines' memory", "memory"],
+  ];
   return [
     stats([
-      { label: "In object stores", value: bytes(total("store_used")), hint: `of ${bytes(total("store_total"))}` },
-      { label: "Spilled to disk", value: bytes(total("spilled")), tone: total("spilled") ? "warn" : "" },
+      {
+        label: "In object stores",
+        value: bytes(total("store_used")),
+        hint: `of ${bytes(total("store_total"))}`,
+      },
+      {
+        label: "Spilled to disk",
+        value: bytes(total("spilled")),
+        tone: total("spilled") ? "warn" : "",
+      },
       { label: "Objects", value: number(count), hint: "that something refers to" },
     ]),
-    cluster.findings("Not counted", silent.map((who) => `No response came from ${who}.`), "warn"),
+    cluster.findings(
+      "Not counted",
+      silent.map((who) => `No response came from ${who}.`),
+      "warn",
+    ),
     h(
       "div",
       { class: "columns" },
-      card(["In use", cluster.rangeChoices("memory", route)], cluster.historyChart(samples, lines, { format: percent, max: 1 })),
+      card(
+        ["In use", cluster.rangeChoices("memory", route)],
+        cluster.historyChart(samples, lines, { format: percent, max: 1 }),
+      ),
       card("Who holds objects", table(holders, holderColumns, { pageSize: 5, empty: "Nobody" })),
     ),
     card("Largest objects", table(largest, objectColumns, { pageSize: 15, empty: "No objects" })),

@@ -20,7 +20,8 @@ async function list(route) {
   const gauge = (title, used, total, text) => ({
     title,
     sort: ({ id }) => machines[id] && used(machines[id]) / total(machines[id]),
-    cell: ({ id }) => machines[id] && meter(used(machines[id]), total(machines[id]), text(machines[id])),
+    cell: ({ id }) =>
+      machines[id] && meter(used(machines[id]), total(machines[id]), text(machines[id])),
   });
   const inBytes = (title, kind) => {
     const [used, total] = [(m) => m[`${kind}_used`], (m) => m[`${kind}_total`]];
@@ -31,8 +32,17 @@ async function list(route) {
     { title: "Node", cell: (node) => cluster.idLink("nodes", node.id) },
     { title: "Name", cell: name, sort: (node) => node.name },
     { title: "Address", cell: (node) => node.ip, sort: (node) => node.ip },
-    { title: "State", cell: (node) => h("span", { title: node.death }, badge(stateOf(node))), sort: stateOf },
-    gauge("CPU", (m) => m.cpu, () => 1, (m) => percent(m.cpu)),
+    {
+      title: "State",
+      cell: (node) => h("span", { title: node.death }, badge(stateOf(node))),
+      sort: stateOf,
+    },
+    gauge(
+      "CPU",
+      (m) => m.cpu,
+      () => 1,
+      (m) => percent(m.cpu),
+    ),
     inBytes("Memory", "memory"),
     inBytes("Object store", "store"),
     { title: "CPUs reserved", cell: (node) => reserved(node, "CPU") },
@@ -42,12 +52,20 @@ async function list(route) {
   const search = (node) => [node.id, node.name, node.ip, ...Object.values(node.labels)].join(" ");
   return [
     card(["Load of the cluster", cluster.rangeChoices("nodes", route)], cluster.loadChart(samples)),
-    card("Nodes", table(nodes.toSorted((a, b) => b.alive - a.alive), columns, { search })),
+    card(
+      "Nodes",
+      table(
+        nodes.toSorted((a, b) => b.alive - a.alive),
+        columns,
+        { search },
+      ),
+    ),
   ];
 }
 
 function workerTable({ rows, total }) {
-  const doing = (row) => cluster.idLink("actors", row.actor_id) ?? cluster.idLink("tasks", row.task_id);
+  const doing = (row) =>
+    cluster.idLink("actors", row.actor_id) ?? cluster.idLink("tasks", row.task_id);
   const columns = [
     { title: "Process", cell: (row) => row.pid, sort: (row) => row.pid },
     { title: "Kind", cell: (row) => (row.actor_id ? "actor" : row.worker_type.toLowerCase()) },
@@ -75,7 +93,14 @@ async function insides(id) {
     "div",
     { class: "columns", "data-key": "insides" },
     card(["Processes", link("Stacks", "nodes", id, { stacks: 1 })], workerTable(workers)),
-    card("Logs", table(names, [{ title: "File", cell: file }], { pageSize: 10, search: String, empty: "No logs" })),
+    card(
+      "Logs",
+      table(names, [{ title: "File", cell: file }], {
+        pageSize: 10,
+        search: String,
+        empty: "No logs",
+      }),
+    ),
   );
 }
 
@@ -84,15 +109,23 @@ async function detail(route) {
   const back = h("a", { href: href("nodes", id) }, "Back to the node");
   if (query.log) return cluster.logCard([query.log, back], { node_id: id, filename: query.log });
   if (query.stacks) return [back, await stacks(id)];
-  const [{ nodes }, samples] = await Promise.all([get("api/view/status"), cluster.getHistory(route, id)]);
+  const [{ nodes }, samples] = await Promise.all([
+    get("api/view/status"),
+    cluster.getHistory(route, id),
+  ]);
   const node = nodes.find((each) => each.id === id);
   if (!node) return cluster.unknown("node");
-  const use = (name, { used, total }) => `${cluster.amount(name, used)} of ${cluster.amount(name, total)}`;
+  const use = (name, { used, total }) =>
+    `${cluster.amount(name, used)} of ${cluster.amount(name, total)}`;
   const { "ray.io/node-id": _, ...labels } = node.labels;
   return [
     card(
       [node.name, node.head && badge("HEAD"), badge(stateOf(node))],
-      facts({ Address: node.ip, Reserved: cluster.tags(node.resources, use), Labels: cluster.tags(labels) }),
+      facts({
+        Address: node.ip,
+        Reserved: cluster.tags(node.resources, use),
+        Labels: cluster.tags(labels),
+      }),
     ),
     cluster.findings("Why it is dead", node.alive ? [] : [`It ${node.death}.`], "bad"),
     card(["Load", cluster.rangeChoices("nodes", route)], cluster.loadChart(samples)),

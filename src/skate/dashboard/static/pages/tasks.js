@@ -17,7 +17,10 @@ async function list(query) {
   const widen = narrowed && link("Show all", "tasks", null, { state });
   const shown = name ? counts.filter((count) => count.name === name) : counts;
   return [
-    card([narrowed ? `Progress of ${narrowed}` : "Progress", widen], cluster.functionTable(shown, { job, pageSize: 6 })),
+    card(
+      [narrowed ? `Progress of ${narrowed}` : "Progress", widen],
+      cluster.functionTable(shown, { job, pageSize: 6 }),
+    ),
     card(["Tasks", cluster.stateChoices("tasks", query, STATES)], taskTable(tasks)),
   ];
 }
@@ -49,7 +52,8 @@ async function detail(id) {
       }),
     ),
     cluster.findings("What it is doing", findings),
-    task.error_message && card(["Error", h("span", { class: "toned bad" }, task.error_type)], pre(task.error_message)),
+    task.error_message &&
+      card(["Error", h("span", { class: "toned bad" }, task.error_type)], pre(task.error_message)),
     cluster.findings("Why it was tried again", retries, "warn"),
     output || null,
   ];

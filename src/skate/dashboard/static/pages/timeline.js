@@ -13,7 +13,8 @@ export default {
     const { job } = query;
     const limit = Number(query.limit ?? LIMITS[1]);
     const timeline = await get("api/view/timeline", { job, limit });
-    if (!timeline.lanes.length) return empty("No task has run yet", "Each worker gets a lane here.");
+    if (!timeline.lanes.length)
+      return empty("No task has run yet", "Each worker gets a lane here.");
     const choice = (count) => ({
       text: number(count),
       href: href("timeline", null, { job, limit: count }),
