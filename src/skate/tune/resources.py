@@ -63,8 +63,6 @@ def as_factory(resources: Any) -> PlacementGroupFactory:
             f"A trial's resources are {resources!r}; use a dict, a PlacementGroupFactory, "
             "or a function of the config that returns either"
         )
-    bundle = {
-        name.upper() if name in ("cpu", "gpu") else name: n for name, n in resources.items()
-    }
+    bundle = {name.upper() if name in ("cpu", "gpu") else name: n for name, n in resources.items()}
     custom = bundle.pop("custom_resources", {})
     return PlacementGroupFactory([{**bundle, **custom}])

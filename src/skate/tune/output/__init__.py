@@ -1,0 +1,1 @@
+"""What an experiment shows of itself: trials' files, progress, the dashboard, and callbacks."""

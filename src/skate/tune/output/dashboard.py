@@ -1,0 +1,149 @@
+"""Publishes a bounded picture of the experiment for the dashboard's Tune page."""
+
+import heapq
+import itertools
+import math
+import time
+from typing import Any
+
+import msgspec
+
+from skate.air.metrics import SCALARS, Metrics, lookup, score
+from skate.engine import kv, ray
+from skate.tune.experiment.table import Table
+from skate.tune.experiment.trial import Trial
+from skate.tune.output.observers import Output
+from skate.tune.progress_reporter import charted
+
+_NAMESPACE = "dashboard"
+_EXPERIMENTS = 20
+# Of the trials: the best so many, and as many each of the running, the failed and the latest.
+_TRIALS = 50
+_METRICS = 4
+_PARAMETERS = 12
+_POINTS = 40
+_TEXT, _TRACEBACK = 100, 3000
+
+
+class _Curve:
+    """Keeps every result, then every second one, and so on."""
+
+    def __init__(self) -> None:
+        self.results: list[Metrics] = []
+        self.seen = 0
+        self.stride = 1
+
+
+class Dashboard(Output):
+    def __init__(
+        self,
+        table: Table,
+        run_id: str,
+        objective: tuple[str | None, str | None],
+        total: float,
+        histories: dict[str, list[Metrics]],
+    ) -> None:
+        self._table, (self._metric, self._mode), self._total = table, objective, total
+        self._started_at = time.time()
+        self._key = f"tune/{int(self._started_at * 1000)}-{run_id}"
+        self._names = [self._metric] if self._metric else []
+        self._curves: dict[Trial, _Curve] = {}
+        # Those that may still be among the best.
+        self._contenders = list(table.terminated.values())
+        self._has_changed = True
+        for trial_id, results in histories.items():
+            for result in results:
+                self.on_result(table.by_id[trial_id], result)
+        for key in sorted(kv._internal_kv_list("tune/", namespace=_NAMESPACE))[: 1 - _EXPERIMENTS]:
+            kv._internal_kv_del(key, namespace=_NAMESPACE)
+
+    def on_start(self, trial: Trial) -> None:
+        self._has_changed = True
+
+    def on_result(self, trial: Trial, result: Metrics) -> None:
+        self._has_changed = True
+        curve = self._curves.get(trial) or self._curves.setdefault(trial, _Curve())
+        if curve.seen % curve.stride == 0:
+            curve.results.append(result)
+            if len(curve.results) > _POINTS:
+                curve.results, curve.stride = curve.results[::2], curve.stride * 2
+        curve.seen += 1
+
+    def on_end(self, trial: Trial) -> None:
+        self._has_changed = True
+        if trial.status == Trial.TERMINATED:
+            self._contenders.append(trial)
+
+    def tick(self) -> None:
+        if self._has_changed:
+            self._publish("RUNNING")
+
+    def close(self) -> None:
+        if ray.is_initialized():
+            self._publish("STOPPED" if self._table.live() else "FINISHED")
+
+    def _publish(self, state: str) -> None:
+        self._has_changed, table = False, self._table
+        self._contenders = heapq.nlargest(_TRIALS, self._contenders, key=self._score)
+        shown = {*self._contenders, *table.trials[-_TRIALS:]}
+        for group in (table.running, table.paused, table.failed):
+            shown.update(itertools.islice(group.values(), _TRIALS))
+        self._curves = {t: c for t, c in self._curves.items() if t in shown or not t.is_finished()}
+        trials = sorted(shown, key=lambda trial: trial.trial_id)
+        for trial in trials if len(self._names) < _METRICS else ():
+            self._names = [*dict.fromkeys([*self._names, *charted(trial.last_result)])][:_METRICS]
+        best = max(trials, key=self._score, default=None)
+        picture = {
+            "name": table.folder.name,
+            "path": table.folder.path,
+            "trainable": table.trainable_name,
+            "job_id": ray.get_runtime_context().get_job_id(),
+            "state": state,
+            "started_at": self._started_at,
+            "updated_at": time.time(),
+            "mode": self._mode,
+            "metrics": self._names,
+            "total": self._total,
+            "counts": table.counts(),
+            "best": best.trial_id if best and self._score(best) > -math.inf else None,
+            "trials": list(map(self._describe, trials)),
+        }
+        kv._internal_kv_put(self._key, msgspec.json.encode(picture), namespace=_NAMESPACE)
+
+    def _describe(self, trial: Trial) -> dict[str, Any]:
+        results = self._curves[trial].results if trial in self._curves else []
+        last = trial.last_result
+        if last and (not results or results[-1]["time_total_s"] != last["time_total_s"]):
+            results = [*results, last]
+        parameters = itertools.islice(trial.evaluated_params.items(), _PARAMETERS)
+        names = ("training_iteration", *self._names)
+        return {
+            "id": trial.trial_id,
+            "name": _plain(trial.name),
+            "status": trial.status,
+            "parameters": {name: _plain(value) for name, value in parameters},
+            "seconds": _number(last.get("time_total_s")),
+            # Each row is the iteration, and then the metrics.
+            "rows": [[_number(lookup(result, name)) for name in names] for result in results],
+            "error": trial.tracebacks[-1][-_TRACEBACK:] if trial.tracebacks else None,
+        }
+
+    def _score(self, trial: Trial) -> float:
+        if not self._metric or not self._mode:
+            return -math.inf
+        return score(_number(lookup(trial.last_result, self._metric)), self._mode)
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value)
+    if type(value) in SCALARS and not isinstance(value, str):
+        return value
+    return str(getattr(value, "__name__", value))[:_TEXT].encode(errors="replace").decode()

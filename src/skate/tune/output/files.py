@@ -1,0 +1,140 @@
+"""Each trial's `params.json`, `result.json`, `progress.csv`, `error.txt` and TensorBoard log.
+
+They are views of the journal: written in batches, and for a trial that was cut off, written anew
+when it goes on. For storage at a URL they are made in a local folder, and uploaded from there.
+"""
+
+import csv
+import io
+import os
+import shutil
+import tempfile
+import time
+from numbers import Real
+
+from skate.air import constants
+from skate.air.metrics import Metrics, flatten, to_json
+from skate.tune.experiment.trial import Trial
+from skate.tune.output import tensorboard
+from skate.tune.output.observers import Output
+
+_NOT_CHARTED = constants.AUTOMATIC_METRICS - {"time_this_iter_s", "time_total_s"}
+_BATCH_SIZE = 1000
+
+
+class TrialFiles(Output):
+    def __init__(
+        self, histories: dict[str, list[Metrics]], created_at: float, upload_period: float
+    ) -> None:
+        self._histories = histories
+        self._events_file = tensorboard.file_name(created_at)
+        self._open: dict[Trial, _Log] = {}
+        self._upload_period = upload_period
+        self._upload_due = time.monotonic() + upload_period
+        self._staging = ""
+
+    def on_start(self, trial: Trial) -> None:
+        self._log_of(trial).write(constants.EXPR_PARAM_FILE, _line(trial.config), replace=True)
+        if trial.tracebacks:
+            trial.folder.remove(constants.EXPR_ERROR_PICKLE_FILE)
+
+    def on_result(self, trial: Trial, result: Metrics) -> None:
+        log = self._log_of(trial)
+        log.results.append(result)
+        if len(log.results) >= _BATCH_SIZE:
+            log.flush()
+
+    def on_end(self, trial: Trial) -> None:
+        log = self._log_of(trial)
+        if trial.tracebacks:
+            text = "\n\n".join(trial.tracebacks).encode(errors="replace")
+            log.write(constants.EXPR_ERROR_FILE, text + b"\n", replace=True)
+        if trial.status == Trial.ERROR:
+            log.write(constants.EXPR_ERROR_PICKLE_FILE, trial.pickled_error, replace=True)
+        log.flush()
+        log.upload()
+        if trial.is_finished():
+            del self._open[trial]
+
+    def tick(self) -> None:
+        is_due = time.monotonic() > self._upload_due
+        for log in self._open.values():
+            log.flush()
+            if is_due:
+                log.upload()
+        if is_due:
+            self._upload_due = time.monotonic() + self._upload_period
+
+    def close(self) -> None:
+        self._upload_due = 0
+        try:
+            self.tick()
+        finally:
+            if self._staging:
+                shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _log_of(self, trial: Trial) -> "_Log":
+        if trial not in self._open:
+            if not trial.folder.is_local:
+                self._staging = self._staging or tempfile.mkdtemp(prefix="tune_")
+                trial.local_path = os.path.join(self._staging, trial.folder.name)
+            os.makedirs(trial.local_path, exist_ok=True)
+            history = self._histories.pop(trial.trial_id, [])
+            self._open[trial] = _Log(trial, history, self._events_file)
+        return self._open[trial]
+
+
+class _Log:
+    def __init__(self, trial: Trial, results: list[Metrics], events_file: str) -> None:
+        self._trial, self.results, self._events_file = trial, results, events_file
+        # Those of the first result.
+        self._columns: list[str] = []
+        self._has_changed = False
+
+    def write(self, name: str, data: bytes, replace: bool) -> None:
+        self._has_changed = True
+        path = f"{self._trial.local_path}/{name}"
+        with open(path, "wb" if replace else "ab", buffering=0) as file:
+            while data:
+                data = data[file.write(data) :]
+
+    def flush(self) -> None:
+        results, self.results = self.results, []
+        if not results:
+            return
+        is_first = not self._columns
+        rows = [flatten({**result, "config": None}) for result in results]
+        self.write(constants.EXPR_RESULT_FILE, b"".join(map(_line, results)), is_first)
+        self.write(constants.EXPR_PROGRESS_FILE, self._csv(rows), is_first)
+        events = [tensorboard.header(time.time(), self._trial.evaluated_params)] * is_first
+        events += map(_scalars, rows)
+        self.write(self._events_file, b"".join(events), is_first)
+
+    def upload(self) -> None:
+        trial = self._trial
+        if self._has_changed and not trial.folder.is_local:
+            trial.folder.upload(trial.local_path, os.listdir(trial.local_path))
+            self._has_changed = False
+
+    def _csv(self, rows: list[Metrics]) -> bytes:
+        writer = csv.writer(text := io.StringIO())
+        if not self._columns:
+            self._columns = [name for name in rows[0] if name != "config"]
+            writer.writerow(self._columns)
+        writer.writerows(map(row.get, self._columns) for row in rows)
+        return text.getvalue().encode(errors="replace")
+
+
+def _line(value: object) -> bytes:
+    return (to_json(value) + "\n").encode()
+
+
+def _scalars(row: Metrics) -> bytes:
+    values = [
+        (name, value)
+        for name, value in row.items()
+        if name not in _NOT_CHARTED and isinstance(value, float | int | Real)
+    ]
+    step = row.get("timesteps_total") or row["training_iteration"]
+    now = row["timestamp"] if isinstance(row["timestamp"], float | int) else time.time()
+    return tensorboard.scalars(now, int(step), values)  # type: ignore[arg-type]
