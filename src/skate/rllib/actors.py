@@ -1,6 +1,5 @@
-"""Starting, awaiting and ending the actors of an algorithm."""
+"""Starting and awaiting the actors of an algorithm."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,21 +7,25 @@ import torch
 
 from skate.engine import ray
 
-_SECONDS_TO_STOP = 5
 
-
-def start_actor(cls: type, *arguments: Any, **options: Any) -> Any:
-    threads = max(1, int(options["num_cpus"]))
+def start_actor(cls: type, arguments: Sequence[Any], request: dict[str, float]) -> tuple[Any, Any]:
+    """Return the actor, and a reference that tells when and whether it has started."""
+    resources = dict(request)
+    cpus, gpus = resources.pop("CPU"), resources.pop("GPU", 0)
 
     # Defined here to be sent by value. The runtime then sees that it uses PyTorch, and imports
     # that once for a node instead of once in each actor.
     class Hosted(cls):  # type: ignore[misc]
-        def __init__(self, *arguments: Any) -> None:
-            torch.set_num_threads(threads)
+        def __init__(self) -> None:
+            torch.set_num_threads(max(1, int(cpus)))
+
+        def start(self, *arguments: Any) -> None:
+            """Apart from the constructor, so that its error reaches the caller as it is."""
             super().__init__(*arguments)
 
     Hosted.__name__ = Hosted.__qualname__ = cls.__name__
-    return ray.remote(Hosted).options(**options).remote(*arguments)
+    actor = ray.remote(Hosted).options(num_cpus=cpus, num_gpus=gpus, resources=resources).remote()
+    return actor, actor.start.remote(*arguments)
 
 
 def gather(refs: Sequence[Any]) -> list[Any]:
@@ -34,14 +37,7 @@ def gather(refs: Sequence[Any]) -> list[Any]:
     return [values[ref] for ref in refs]
 
 
-def stop_actors(actors: Sequence[Any]) -> None:
-    """Give each a moment for its `stop` method, and kill it."""
-    if not (actors and ray.is_initialized()):
-        return
-    refs = [actor.stop.remote() for actor in actors]
-    stopped, _ = ray.wait(refs, num_returns=len(refs), timeout=_SECONDS_TO_STOP)
-    for actor in actors:
-        ray.kill(actor)
-    for ref in stopped:
-        with contextlib.suppress(ray.exceptions.RayActorError):
-            ray.get(ref)
+def kill_actors(actors: Sequence[Any]) -> None:
+    if ray.is_initialized():
+        for actor in actors:
+            ray.kill(actor)

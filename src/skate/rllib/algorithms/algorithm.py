@@ -136,7 +136,7 @@ class Algorithm(Trainable):
             name: value.numpy(force=True) if torch.is_tensor(value) else np.asarray(value)
             for name, value in weights[DEFAULT_MODULE_ID].items()
         }
-        self._change_learners("set_weights", state)
+        self._change_learners("set_weights", state, state)
 
     def get_state(self) -> dict[str, Any]:
         self._settle()
@@ -152,7 +152,7 @@ class Algorithm(Trainable):
         """Take over what was learned and counted. The settings stay this algorithm's own."""
         if state["class"].learner_class is not self.learner_class:
             raise ValueError(f"{type(self).__name__} cannot restore a {state['class'].__name__}")
-        self._change_learners("set_state", state["learner"])
+        self._change_learners("set_state", state["learner"], state["learner"]["weights"])
         self.env_runner_group.discard_samples()
         self.env_runner_group.summary.state = copy.deepcopy(state["runner_metrics"])
         self._summary.state = copy.deepcopy(state["metrics"])
@@ -217,7 +217,8 @@ class Algorithm(Trainable):
             },
         }
 
-    def _change_learners(self, method: str, state: dict[str, Any]) -> None:
+    def _change_learners(self, method: str, state: dict[str, Any], weights: State) -> None:
+        self.env_runner.module.set_state(weights)  # Which refuses those of another network.
         self.learner_group.call("finish")
         self.learner_group.call(method, state)
         self._settle()

@@ -46,6 +46,9 @@ class IMPALALearner(Learner):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        # The runners work at the same time, perhaps on these very cores.
+        if not self.config.learner_resources():
+            self.threads = max(1, self.threads - max(1, self.config.num_env_runners))
         self.batches_learned = 0
         self._fresh_weights: deque[Weights] = deque(maxlen=1)
         self._thread = LearnerThread(self.update, self.queue_size())

@@ -5,7 +5,7 @@ on an objective that gains nothing by moving far from that policy.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -115,13 +115,13 @@ class PPOLearner(Learner):
             ]
         return torch.cat(values).numpy(force=True)
 
-    def _minibatches(self, steps: int) -> Iterator[Tensor]:
+    def _minibatches(self, steps: int) -> Sequence[Tensor]:
         """Row numbers. Each epoch's remainder is filled up from the next, so all are full."""
         config = self.config
         size = config.minibatch_size or steps
         order = self.random.permutation if config.shuffle_batch_per_epoch else np.arange
         rows = np.concatenate([order(steps) for _ in range(config.num_epochs)])
-        return iter(self.tensor(np.resize(rows, (math.ceil(len(rows) / size), size))))
+        return self.tensor(np.resize(rows, (math.ceil(len(rows) / size), size))).unbind()
 
 
 class PPO(Algorithm):

@@ -8,6 +8,7 @@ import copy
 import difflib
 import functools
 import typing
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
@@ -101,10 +102,12 @@ class Settings:
         return NotImplementedError(message)
 
 
-@functools.cache
-def _types(cls: type) -> dict[str, Any]:
+def _find_types(cls: type) -> dict[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
     return {name: kind for name, kind in hints.items() if typing.get_origin(kind) is not ClassVar}
+
+
+_types: Callable[[type], dict[str, Any]] = functools.cache(_find_types)
 
 
 def _copy_containers(value: Any) -> Any:

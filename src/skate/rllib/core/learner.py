@@ -1,6 +1,5 @@
 """What every algorithm's learner has: a module on a device, an optimizer, and their state."""
 
-import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -141,11 +140,6 @@ class Learner(ABC):
     def finish(self) -> None:  # noqa: B027
         """Wait for any learning that goes on in the background."""
 
-    def stop(self) -> None:
-        # The error of an iteration that has already failed, or was interrupted.
-        with contextlib.suppress(Exception):
-            self.finish()
-
     def _follow_schedules(self) -> None:
         self.lr = _value_at(self.config.lr, self.steps_trained)
         self.entropy_coeff = _value_at(self.config.entropy_coeff, self.steps_trained)
@@ -166,7 +160,8 @@ def explained_variance(targets: Array, values: Array) -> float:
 def _value_at(schedule: "Schedule", steps: int) -> float:
     if isinstance(schedule, int | float):
         return schedule
-    return float(np.interp(steps, *zip(*schedule, strict=True)))
+    when, values = np.transpose(schedule)
+    return float(np.interp(steps, when, values))
 
 
 def _choose_device(config: "AlgorithmConfig") -> torch.device:

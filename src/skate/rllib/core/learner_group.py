@@ -4,13 +4,14 @@ Several learners take equal shares of each batch and average their gradients at 
 their weights stay the same.
 """
 
+import contextlib
 import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from skate.engine import ray
-from skate.rllib.actors import gather, start_actor, stop_actors
+from skate.rllib.actors import gather, kill_actors, start_actor
 from skate.rllib.batch import Array, Batch
 from skate.rllib.core.learner import Learner
 
@@ -26,22 +27,23 @@ class LearnerGroup:
         requests = config.learner_resources()
         self._local = None if requests else cls(config, spaces, 0, None)
         averager = ray.remote(num_cpus=0)(Averager).remote(len(requests)) if requests[1:] else None
-        self._actors = [
-            start_actor(
-                cls,
-                *(config, spaces, rank, averager and functools.partial(_average, averager, rank)),
-                num_cpus=request.pop("CPU"),
-                num_gpus=request.pop("GPU"),
-                resources=request,
-            )
-            for rank, request in enumerate(requests)
-        ]
+        self._actors, starts = [], []
+        for rank, request in enumerate(requests):
+            average = averager and functools.partial(_average, averager, rank)
+            actor, started = start_actor(cls, (config, spaces, rank, average), request)
+            self._actors.append(actor)
+            starts.append(started)
+        try:
+            gather(starts)
+        except BaseException:
+            self.stop()
+            raise
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
         """Call a method of every learner."""
         if self._local:
             return [getattr(self._local, method)(*arguments)]
-        return gather([getattr(actor, method).remote(*arguments) for actor in self._actors])
+        return self._gather([getattr(actor, method).remote(*arguments) for actor in self._actors])
 
     def ask(self, method: str) -> Any:
         """Get what all of the learners have from one of them."""
@@ -55,13 +57,22 @@ class LearnerGroup:
             self.call(method, batch)
             return
         shares = zip(self._actors, batch.split(len(batch) // len(self._actors)), strict=False)
-        gather([getattr(actor, method).remote(share) for actor, share in shares])
+        self._gather([getattr(actor, method).remote(share) for actor, share in shares])
 
     def stop(self) -> None:
-        actors, self._actors = self._actors, []
-        stop_actors(actors)
+        kill_actors(self._actors)
         if self._local:
-            self._local.stop()
+            # What it raises belongs to an iteration that was interrupted.
+            with contextlib.suppress(Exception):
+                self._local.finish()
+
+    def _gather(self, refs: list[Any]) -> list[Any]:
+        try:
+            return gather(refs)
+        except ray.exceptions.RayError:
+            if len(refs) > 1:  # The others would wait for its gradients for ever.
+                self.stop()
+            raise
 
 
 class Averager:

@@ -224,7 +224,7 @@ class EnvRunner:
         arguments = (self.env.envs[index], self._new_seed(), self.metrics, window)
         if not self._hooks.has_any(EPISODE_EVENTS):
             return Player(*arguments)
-        about = {"env": self.env, "env_index": index, "rl_module": self.module}
+        about: dict[str, Any] = {"env": self.env, "env_index": index, "rl_module": self.module}
         return WatchedPlayer(*arguments, notify=functools.partial(self._notify, **about))
 
     def _notify(self, event: str, **arguments: Any) -> None:

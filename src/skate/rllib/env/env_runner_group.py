@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from skate.engine import ray
-from skate.rllib.actors import gather, start_actor, stop_actors
+from skate.rllib.actors import gather, kill_actors, start_actor
 from skate.rllib.batch import Batch
 from skate.rllib.core.learner import Weights
 from skate.rllib.env.env_runner import EnvRunner, Fragment, shares
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from skate.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 logger = logging.getLogger("skate.rllib")
+
+_SECONDS_TO_STOP = 5
 
 
 @dataclass(eq=False)
@@ -53,15 +55,15 @@ class EnvRunnerGroup:
         self._stored_weights: Any = None
         self._remotes = [self._start(index + 1, 0) for index in range(config.num_env_runners)]
         try:
-            spaces = gather([remote.calls.pop() for remote in self._remotes])
+            gather([remote.calls.pop() for remote in self._remotes])
+            spaces = gather([remote.actor.get_spaces.remote() for remote in self._remotes])
             for remote, own in zip(self._remotes, spaces, strict=True):
                 remote.started = True
                 if own != spaces[0]:
                     raise ValueError(f"runners 1 and {remote.index} differ: {spaces[0]} and {own}")
             self.local_env_runner = EnvRunner(config, self._creator, 0, 0, *spaces[:1])
         except BaseException:
-            for remote in self._remotes:
-                ray.kill(remote.actor)
+            kill_actors([remote.actor for remote in self._remotes])
             raise
 
     def update_local_runner(self) -> None:
@@ -129,8 +131,13 @@ class EnvRunnerGroup:
         return before_any_episode | counts | self.summary.close_iteration()
 
     def stop(self) -> None:
+        """Give each runner a moment to close its environments, and end it."""
         remotes, self._remotes = self._remotes, []
-        stop_actors([remote.actor for remote in remotes])
+        if ray.is_initialized():
+            refs = [remote.actor.stop.remote() for remote in remotes if remote.started]
+            if refs:
+                ray.wait(refs, num_returns=len(refs), timeout=_SECONDS_TO_STOP)
+        kill_actors([remote.actor for remote in remotes])
         self.local_env_runner.stop()
 
     def _share_out(self, method: str, total: int, each: int | None) -> list[Fragment]:
@@ -166,13 +173,9 @@ class EnvRunnerGroup:
 
     def _start(self, index: int, restarts: int) -> _Remote:
         config = self.config
-        actor = start_actor(
-            EnvRunner,
-            *(config, self._creator, index, restarts),
-            num_cpus=config.num_cpus_per_env_runner,
-            resources=config.custom_resources_per_env_runner,
-        )
-        return _Remote(index, restarts, actor, calls=[actor.get_spaces.remote()])
+        request = config.runner_resources()[0]
+        actor, started = start_actor(EnvRunner, (config, self._creator, index, restarts), request)
+        return _Remote(index, restarts, actor, calls=[started])
 
     def _call(self, remote: _Remote, method: str, argument: Any) -> Any:
         news = None if remote.weights is self._weights else self._stored_weights

@@ -38,7 +38,7 @@ def find_creator(env: Any) -> Creator:
             "a name from tune.register_env, or a class"
         )
     if (creator := registry.find_env(env)) is not None:
-        return creator  # type: ignore[no-any-return]
+        return creator
     # With its spec, a runner can also make what only this process has `gymnasium.register`ed.
     return functools.partial(_make_by_id, gym.registry.get(env, env))
 

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from skate.rllib.core.columns import Columns
 from skate.rllib.core.rl_module.apis import ValueFunctionAPI
 from skate.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from skate.rllib.core.rl_module.layers import FlattenImage, Stack, Tanh
 from skate.rllib.core.rl_module.rl_module import RLModule, Tensors
 
-_ACTIVATIONS = {
-    "tanh": nn.Tanh,
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "tanh": Tanh,
     "relu": nn.ReLU,
     "elu": nn.ELU,
     "silu": nn.SiLU,
@@ -29,15 +30,6 @@ _DEFAULT_FILTERS = {
     (42, 42): [(16, 4, 2), (32, 4, 2), (256, 11, 1)],
     (10, 10): [(16, 5, 2), (32, 5, 2)],
 }
-
-
-class Stack(nn.Sequential):
-    """Layers in order, without the per-layer cost of looking for hooks."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        for layer in self:
-            input = layer.forward(input)
-        return input
 
 
 class DefaultModule(RLModule, ValueFunctionAPI):
@@ -142,7 +134,7 @@ class DefaultModule(RLModule, ValueFunctionAPI):
             convolution = self._initialized("conv", nn.Conv2d(channels, outputs, kernel, stride))
             layers += [convolution, self._activation("conv")]
             channels = outputs
-        return Stack(*layers, _FlattenImage()), math.prod(size) * channels
+        return Stack(*layers, FlattenImage()), math.prod(size) * channels
 
     def _activation(self, part: str) -> nn.Module:
         name = getattr(self._config, f"{part}_activation") or "linear"
@@ -157,11 +149,6 @@ class DefaultModule(RLModule, ValueFunctionAPI):
                 fill = initializer if callable(initializer) else getattr(nn.init, initializer)
                 fill(tensor, **getattr(self._config, f"{setting}_kwargs") or {})
         return layer
-
-
-class _FlattenImage(nn.Module):
-    def forward(self, image: Tensor) -> Tensor:
-        return image.permute(0, 2, 3, 1).flatten(1)
 
 
 def is_image(space: gym.Space[Any]) -> bool:
