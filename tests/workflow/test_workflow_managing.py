@@ -237,7 +237,7 @@ def test_sleep_keeps_its_deadline_through_a_restart(storage, name):
 def test_a_replayed_step_finds_the_workflow_that_it_ran(storage, runs):
     @ray.remote(retry_exceptions=True)
     def outer():
-        value = workflow.run(noted.bind(runs, "inner", 5))
+        value = workflow.run(noted.bind(runs, "inner", 5, time.time()))
         assert runs.write("outer") > 2
         return value
 

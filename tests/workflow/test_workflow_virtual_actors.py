@@ -203,3 +203,16 @@ def test_methods_that_wait_for_each_other_get_an_error_and_not_a_hang(name):
     for then in (lambda: one.book.run(0), lambda: other.book.run(0, lambda: one.book.run(0))):
         with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
             one.book.run("b", then)
+
+
+def test_cancelling_one_caller_spares_the_others(name, gate):
+    account = Account.get_or_create(name)
+    ref = workflow.run_async(account.book.step("first", gate.pass_through), workflow_id=name)
+    gate.wait_for_arrivals()
+    other = account.book.run_async("other")
+    workflow.cancel(name)
+    with pytest.raises(workflow.WorkflowCancellationError):
+        get(ref)
+    gate.open()
+    assert get(other) == 3
+    assert len(gate.arrivals()) == 1

@@ -15,12 +15,13 @@ from typing import Any, Final, NamedTuple
 from skate.engine import ray
 from skate.workflow import executor
 from skate.workflow.context import Setting
-from skate.workflow.driver import Driver, execution_error, pauses
+from skate.workflow.driver import Driver, execution_error, in_background, pauses
 from skate.workflow.exceptions import (
     VirtualActorNotFoundError,
     WorkflowError,
     WorkflowExecutionError,
     WorkflowMismatchError,
+    WorkflowStillActiveError,
 )
 from skate.workflow.executor import MethodCall, MethodOutcome
 from skate.workflow.records import (
@@ -94,6 +95,8 @@ class ActorCalls:
         form = Form.VALUE_AND_NONE if call.catch else Form.PLAIN
         if isinstance(answer.result, Bundle):
             return Delivery(answer.result, form)
+        with contextlib.suppress(WorkflowStillActiveError):
+            await self._driver.resume(answer.result)
         try:
             delivery = await self._driver.output(answer.result, adopt=True)
         except WorkflowExecutionError as error:
@@ -119,9 +122,9 @@ class ActorCalls:
             )
         if call.actor not in self._queues:
             self._queues[call.actor] = deque()
-            self._servers.add(server := asyncio.create_task(self._serve(call.actor)))
+            self._servers.add(server := in_background(self._serve(call.actor)))
             server.add_done_callback(self._servers.discard)
-        answer = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Receipt | Failed] = asyncio.get_running_loop().create_future()
         self._queues[call.actor].append(_Waiting(call, answer))
         if waits := self._waits_for.get(call.from_actor):
             waits[call.actor] += 1

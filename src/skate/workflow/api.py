@@ -12,6 +12,7 @@ from skate.engine import ray
 from skate.workflow import client, context, graph
 from skate.workflow.common import WorkflowStatus, checked_id, metadata_as_json
 from skate.workflow.exceptions import (
+    WorkflowMismatchError,
     WorkflowNotFoundError,
     WorkflowNotResumableError,
     WorkflowStillActiveError,
@@ -77,14 +78,20 @@ def run_async(
     **kwargs: Any,
 ) -> "ray.ObjectRef[Any]":
     """Like `run`, but return a reference to the result as soon as the graph is stored."""
+    replayable = context.current if workflow_id is None else None
     if workflow_id is None:
-        # A step that is replayed finds the workflow that it began before.
-        running = context.current
-        workflow_id = running.key_of_next_call("workflow") if running else str(uuid.uuid4())
+        workflow_id = replayable.key_of_next_call("workflow") if replayable else str(uuid.uuid4())
     checked_id("workflow_id", workflow_id)
     as_json, program = metadata_as_json(metadata), encode(graph.build(dag, args, kwargs))
     manager = client.manager()
-    client.get(manager.start.remote(workflow_id, program, as_json, context.own_search_path()))
+    try:
+        client.get(manager.start.remote(workflow_id, program, as_json, context.own_search_path()))
+    except (WorkflowStillActiveError, WorkflowMismatchError):
+        if not replayable:
+            raise
+        # A step that is replayed joins the workflow that it began before.
+        with contextlib.suppress(WorkflowStillActiveError):
+            _ask("resume", workflow_id)
     return manager.output.remote(workflow_id, True)  # type: ignore[no-any-return]
 
 

@@ -1,13 +1,14 @@
 """How a process finds its job's settings, and the manager for them."""
 
 import hashlib
+import importlib
 import queue
 import time
 from typing import Any, Final
 
 import msgspec
 
-from skate.engine import kv, ray
+from skate.engine import NAME, kv, ray
 from skate.workflow import context
 from skate.workflow.context import Settings
 from skate.workflow.exceptions import WorkflowError
@@ -77,7 +78,8 @@ def _find_or_start(name: str, settings: Settings) -> Any:
         here = ray.get_runtime_context().get_node_id()
         kv._internal_kv_put(f"node:{name}", here, overwrite=False, namespace=NAMESPACE)
         node = (kv._internal_kv_get(f"node:{name}", namespace=NAMESPACE) or b"").decode()
-        strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+        strategies = importlib.import_module(f"{NAME}.util.scheduling_strategies")
+        strategy = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     actor_class = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=10)(Manager)
     return actor_class.options(
         name=name,

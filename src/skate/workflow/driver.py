@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import contextvars
 import json
 import queue
 import time
-from collections.abc import AsyncIterator, Iterator
-from typing import Final
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from typing import Any, Final, TypeVar
 
 from skate.engine import ray
 from skate.workflow import comparison, history
@@ -14,7 +15,6 @@ from skate.workflow.common import ACTIVE, WorkflowStatus
 from skate.workflow.context import Settings
 from skate.workflow.exceptions import (
     WorkflowCancellationError,
-    WorkflowError,
     WorkflowExecutionError,
     WorkflowMismatchError,
     WorkflowStillActiveError,
@@ -40,6 +40,8 @@ from skate.workflow.storage.parts import PartStore, for_tasks
 from skate.workflow.storage.store import CANCEL_SECONDS, Store, Workflow, new_number
 from skate.workflow.values import Delivery
 
+T = TypeVar("T")
+
 _LONGEST_PAUSE: Final = 0.1
 
 
@@ -49,6 +51,11 @@ def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.5, longest)
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Start work that is no part of the present call, so that cancelling the call spares it."""
+    return asyncio.create_task(work, context=contextvars.Context())
 
 
 def execution_error(subject: str, failure: Failed) -> WorkflowExecutionError:
@@ -63,7 +70,7 @@ class Driver:
         self.store = Store(settings.storage)
         self.commits = Commits(self.store.database)
         # Each task returns the error that its workflow could not record, if any.
-        self.runs: dict[str, asyncio.Task[WorkflowError | None]] = {}
+        self.runs: dict[str, asyncio.Task[WorkflowStorageError | None]] = {}
         self.store.become_owner(self.runs)
         self._running = asyncio.Semaphore(max(settings.max_running, 0))
         # Ends that a full disk kept from being recorded. Until they are, others see them running.
@@ -86,7 +93,8 @@ class Driver:
             stored_at_last = asyncio.get_running_loop().create_future()
             self._launch(workflow, program, stored_at_last)
             try:
-                return await stored_at_last
+                await asyncio.shield(stored_at_last)
+                return
             except WorkflowStorageError:
                 if not self.store.find(workflow_id):  # Otherwise, another process was quicker.
                     raise
@@ -135,36 +143,25 @@ class Driver:
         self, workflow: Workflow, program: Program | None, stored: "asyncio.Future[None] | None"
     ) -> None:
         run = Run(self.store, self.commits, self.settings, workflow)
-        self.runs[workflow.id] = asyncio.create_task(self._drive(run, program, stored))
+        self.runs[workflow.id] = in_background(self._drive(run, program, stored))
 
     async def _drive(
         self, run: Run, program: Program | None, stored: "asyncio.Future[None] | None"
-    ) -> WorkflowError | None:
+    ) -> WorkflowStorageError | None:
         workflow, graph = run.workflow, program.graph if program else None
         try:
             if program and stored:
-                try:
-                    await run.commit(
-                        statements.add_workflow(workflow, program.graph), program.parts
-                    )
-                except Exception as error:
-                    stored.set_exception(error)
-                    return None
-                finally:
-                    if not stored.done():
-                        stored.set_result(None)
+                await run.commit(statements.add_workflow(workflow, program.graph), program.parts)
+                stored.set_result(None)
                 del program
             async with self._turn(workflow):
                 await run.drive(graph)
             return None
-        except asyncio.CancelledError:
-            return await self._end(workflow, WorkflowStatus.CANCELED, None)
-        except StepFailed as error:
-            return await self._end(workflow, WorkflowStatus.FAILED, error.failure)
-        except Exception as error:
-            failure = Failed(0, time.time(), f"{type(error).__name__}: {error}", None)
-            unrecorded = await self._end(workflow, WorkflowStatus.FAILED, failure)
-            return error if isinstance(error, WorkflowError) else unrecorded
+        except (Exception, asyncio.CancelledError) as error:
+            if stored and not stored.done():
+                cancelled = WorkflowCancellationError(workflow.id)
+                stored.set_exception(error if isinstance(error, Exception) else cancelled)
+            return self._end(workflow, error)
         finally:
             del self.runs[workflow.id]
 
@@ -175,21 +172,24 @@ class Driver:
                 await self.commits.write([statements.set_running(workflow)])
             yield
 
-    async def _end(
-        self, workflow: Workflow, status: WorkflowStatus, failure: Failed | None
-    ) -> WorkflowError | None:
-        release = statements.release(workflow, status, failure)
+    def _end(self, workflow: Workflow, error: BaseException) -> WorkflowStorageError | None:
+        """Record why a run has stopped. It never waits, so no cancellation can cut it short."""
+        if isinstance(error, asyncio.CancelledError):
+            release = statements.release(workflow, WorkflowStatus.CANCELED)
+        else:
+            release = statements.release(workflow, WorkflowStatus.FAILED, _as_failure(error))
+        self.commits.flush()
         try:
-            await self.commits.write([release])
-        except WorkflowStorageError as error:
+            self.store.database.commit([release])
+        except WorkflowStorageError as problem:
             self._unreleased[workflow.id] = release
-            return error
+            return problem
         return None
 
     def look_around(self) -> None:
         """Stop what other processes have cancelled, and record the ends that are still owed."""
         with contextlib.suppress(WorkflowStorageError):
-            for workflow_id in self.store.cancelled() if self.runs else ():
+            for workflow_id in self.store.cancelled():
                 self._stop(workflow_id)
             if self._unreleased:
                 self.store.database.commit(list(self._unreleased.values()))
@@ -200,7 +200,7 @@ class Driver:
                 self._stop(workflow_id)
 
     def _stop(self, workflow_id: str) -> None:
-        if (task := self.runs.get(workflow_id)) and not task.cancelling():
+        if task := self.runs.get(workflow_id):
             # In the loop's next turn: a task that is cancelled before its first would not clean up.
             asyncio.get_running_loop().call_soon(task.cancel)
 
@@ -265,10 +265,17 @@ class Driver:
         if workflow.status is WorkflowStatus.CANCELED:
             return WorkflowCancellationError(workflow.id)
         if failure := self.store.failure(workflow):
-            if failure.message.startswith(f"{WorkflowStorageError.__name__}: "):
-                return WorkflowStorageError(failure.message.partition(": ")[2])
+            if failure.of_storage:
+                return WorkflowStorageError(failure.message)
             return execution_error(f"The workflow {workflow.id!r} failed. ", failure)
         return ValueError(f"The workflow {workflow.id!r} was interrupted; resume it for its output")
+
+
+def _as_failure(error: BaseException) -> Failed:
+    if isinstance(error, StepFailed):
+        return error.failure
+    of_storage = isinstance(error, WorkflowStorageError)
+    return Failed(0, time.time(), str(error) if of_storage else repr(error), None, of_storage)
 
 
 def _values(graph: Graph) -> Iterator[Value]:

@@ -225,7 +225,8 @@ class Run:
         for argument in step.arguments:
             if not isinstance(argument, int):
                 names += argument.parts
-        inputs, parts = {}, {}
+        inputs: dict[int, Done] = {}
+        parts: Parts = {}
         for dependency, (done, unsaved) in frame.take_inputs(index).items():
             inputs[dependency] = done
             if unsaved is None:

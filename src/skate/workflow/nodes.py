@@ -4,13 +4,16 @@ Stored pickles name `Node` and `Remote`, so both must keep their names and their
 """
 
 import functools
+import importlib
 import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from skate.engine import ray
+from skate.engine import NAME, ray
 from skate.workflow.common import checked_id, metadata_as_json
+
+importlib.import_module(f"{NAME}.dag")  # Ray has `ray.dag` only once it has been imported.
 
 # Both engines accept any labels on a task, so a step's options travel as one of them.
 LABELS, _LABEL = "_labels", "skate.workflow"

@@ -117,6 +117,7 @@ class Failed(_Progress, tag=2):
     message: str
     # None if it was not the step's own code that failed.
     error: Bundle | None
+    of_storage: bool = False
 
 
 class Sleeping(_Progress, tag=3):

@@ -67,8 +67,9 @@ class Writer:
         self._parts_of: dict[Any, tuple[str, ...]] = {}
 
     def write(self, value: Any, on_node: OnNode | None = None, as_part: bool = False) -> Value:
+        parts: tuple[str, ...] = ()
         if type(value) in _SCALARS:
-            data, parts = pickle.dumps(value, 5), ()
+            data = pickle.dumps(value, 5)
         else:
             pickler = _Pickler(self, on_node or self._capture)
             pickler.dump(value)

@@ -32,12 +32,13 @@ class Commits:
 
     def _add(self, entry: _Entry) -> None:
         if not self._entries:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self.flush)
         self._entries.append(entry)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         entries, self._entries = self._entries, []
-        self._commit(entries)
+        if entries:
+            self._commit(entries)
 
     def _commit(self, entries: list[_Entry]) -> None:
         problem = None

@@ -251,6 +251,13 @@ def release(workflow: Workflow, status: WorkflowStatus, failure: Failed | None =
     """End a workflow's run. A cancellation that came first stands."""
     return (
         "UPDATE workflows SET status = CASE status WHEN 'CANCELED' THEN status ELSE ? END, "
-        "owner = 0, ended = ?, failure = ? WHERE id = ? AND owner = ?",
-        (status.value, time.time(), failure and seal(failure), workflow.id, workflow.owner),
+        "owner = 0, ended = ?, failure = ? WHERE id = ? AND serial = ? AND owner = ?",
+        (
+            status.value,
+            time.time(),
+            failure and seal(failure),
+            workflow.id,
+            workflow.serial,
+            workflow.owner,
+        ),
     )
