@@ -20,7 +20,8 @@ IN_BYTES: Final = ("memory", "object_store_memory")
 def label_matches(value: str | None, condition: str) -> bool:
     """Test a label against `v`, `in(a,b)` or `exists()`, or one of those after a `!`."""
     if condition.startswith("!"):
-        return not label_matches(value, condition[1:])
+        plain = condition.lstrip("!")
+        return label_matches(value, plain) != (len(condition) - len(plain)) % 2
     if condition == "exists()":
         return value is not None
     if condition.startswith("in(") and condition.endswith(")"):
