@@ -2,7 +2,8 @@
 
 import numpy as np
 import ray
-from measure import BATCH, CPUS, ROUND_TRIPS, run_cases, seconds_each, seconds_per_echo
+from call_patterns import many, round_trip
+from measure import BATCH, CPUS, run_cases, seconds_each
 from session import session
 
 CALLERS = 4
@@ -37,18 +38,6 @@ class Submitter:
 @ray.remote
 def echo_across(servers, values):
     return ray.get([servers[value % len(servers)].echo.remote(value) for value in values])
-
-
-def round_trip(target):
-    return seconds_per_echo(
-        lambda values: [ray.get(target.remote(value)) for value in values], ROUND_TRIPS
-    )
-
-
-def many(target):
-    return seconds_per_echo(
-        lambda values: ray.get([target.remote(value) for value in values]), BATCH
-    )
 
 
 def from_several_callers(start_caller, calls_each):

@@ -1,7 +1,8 @@
 """Calls to other nodes, and placement groups that span two."""
 
 import ray
-from measure import BATCH, ROUND_TRIPS, run_cases, seconds_each, seconds_per_echo
+from call_patterns import many, round_trip
+from measure import run_cases, seconds_each
 from ray.util.placement_group import placement_group, remove_placement_group
 from three_nodes import three_nodes
 
@@ -17,18 +18,6 @@ def echo(value):
 class Server:
     def echo(self, value):
         return value
-
-
-def round_trip(target):
-    return seconds_per_echo(
-        lambda values: [ray.get(target.remote(value)) for value in values], ROUND_TRIPS
-    )
-
-
-def many(target):
-    return seconds_per_echo(
-        lambda values: ray.get([target.remote(value) for value in values]), BATCH
-    )
 
 
 def on_actor(pattern):

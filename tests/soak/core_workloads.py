@@ -1,4 +1,4 @@
-"""Workloads of tasks, actors and objects. Each checks a round's answers, then yields their count."""
+"""Workloads of tasks, actors and objects. Each checks a round and yields its count of answers."""
 
 import os
 import signal
@@ -99,7 +99,7 @@ def actor_deaths(rng, cluster, folder):
 
 
 def node_failures(rng, cluster, folder):
-    """On a cluster of its own it replaces each node that it kills; elsewhere the autoscaler does."""
+    """It replaces the nodes that it kills, or on a given cluster the autoscaler does."""
 
     @ray.remote(max_retries=-1, scheduling_strategy="SPREAD")
     def grow(array):
