@@ -12,8 +12,9 @@ import ray
 from measure import BATCH, CPUS, mean_round_seconds, run_cases
 from playwright.sync_api import sync_playwright
 
-TURNS = 5
-TURN_SECONDS = 4
+TURNS = 10
+# The page refreshes this often, and at once when it is resumed.
+TURN_SECONDS = 2
 
 
 @ray.remote
