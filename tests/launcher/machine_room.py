@@ -29,8 +29,6 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 LIBRARIES = ["cloudpickle", "msgspec", "pathspec", "PyYAML"]
 
 _MOUNT = 'mount -t tmpfs run /run && mkdir /run/sshd && mount --bind "$0" /etc/passwd && exec "$@"'
-# Where the user database is the machine's own, ssh would use the real home.
-_SSH = '#!/bin/sh\nexec {ssh} -F none -oUserKnownHostsFile={home}/known_hosts "$@"\n'
 
 
 def ip(host):
@@ -94,7 +92,7 @@ class MachineRoom(Namespaces):
         """The command line that runs a command on a host."""
         home = self.home(host)
         variables = {"HOME": home, "TMPDIR": self.temp(host), "PATH": SYSTEM_PATH, **variables}
-        variables["SLURM_CONF"] = self.folder / "slurm.conf"
+        variables |= {"SLURM_CONF": self.folder / "slurm.conf", "PIP_NO_INDEX": 1}
         mount = ["sh", "-c", _MOUNT, self.folder / f"passwd{host}"]
         settings = [f"{name}={value}" for name, value in variables.items()]
         return [*self.inside(host), *mount, "env", "-i", "-C", home, *settings, *map(str, command)]
@@ -117,7 +115,7 @@ class MachineRoom(Namespaces):
                 HostKey {host_key}
                 AuthorizedKeysFile "{self.key}.pub"
                 PidFile {self.folder}/sshd{host}.pid
-                SetEnv TMPDIR={self.temp(host)} SLURM_CONF={self.folder}/slurm.conf
+                SetEnv TMPDIR={self.temp(host)} SLURM_CONF={self.folder}/slurm.conf PIP_NO_INDEX=1
                 KexAlgorithms curve25519-sha256
                 PasswordAuthentication no
                 KbdInteractiveAuthentication no
@@ -190,7 +188,10 @@ class MachineRoom(Namespaces):
     @contextlib.contextmanager
     def visit(self, host):
         """Give this thread and what it starts a host's network and home, and the user's skate."""
-        wrapper = self.write("bin/ssh", _SSH.format(ssh=shutil.which("ssh"), home=self.home(host)))
+        # The user database stays the machine's own, by which ssh would find the real home.
+        config = self.write("ssh.conf", f"UserKnownHostsFile {self.home(host)}/known_hosts", host)
+        script = f'#!/bin/sh\nexec {shutil.which("ssh")} -F {config} "$@"'
+        wrapper = self.write("bin/ssh", script, host)
         wrapper.chmod(0o755)
         setns = ctypes.CDLL(None).setns
         with (
@@ -200,6 +201,7 @@ class MachineRoom(Namespaces):
         ):
             patch.setattr(installation, "PACKAGE", self.snapshot / "skate")
             patch.delenv("SKATE_BUILD", raising=False)
+            patch.setenv("PIP_NO_INDEX", "1")
             patch.setenv("HOME", str(self.home(host)))
             patch.setenv("SLURM_CONF", str(self.folder / "slurm.conf"))
             patch.setenv("PATH", str(wrapper.parent), prepend=":")

@@ -8,6 +8,9 @@ from machine_room import MachineRoom, ip
 from support import wait_until
 
 from skate.autoscaler.providers import LaunchError
+from skate.autoscaler.providers.ssh import set_up_worker
+from skate.launcher.hosts import SshHost
+from skate.launcher.installation import Installation
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +66,19 @@ class TestSsh(OnHosts):
         away.rename(room.key)
         provider.terminate("m4")
         room.wait_until_clean(2, 3)
+
+    def test_changed_host_key_is_refused_unless_the_machine_is_new(self, connect, room, address):
+        provider, other_key = connect(), room.key.with_name(f"{room.key.name}.pub").read_text()
+        known = room.write("known_hosts", f"{ip(2)} {other_key}", host=1)
+        with pytest.raises(LaunchError, match="Host key verification failed"):
+            provider.launch("m5", "worker")
+        environment = provider.node_environment("m6", "worker")
+        set_up_worker(provider.config, ip(2), "worker", address, environment)
+        assert node_of(address, "m6").ip == ip(2)
+        known.unlink()
+        Installation(
+            SshHost(ip(2), provider.config.auth), provider.config, f"worker-{ip(2)}"
+        ).remove()
 
     def test_start_commands_that_start_no_node_are_an_error(self, connect):
         with pytest.raises(LaunchError, match="never ran `ray start`"):

@@ -5,6 +5,7 @@ import shlex
 import zipfile
 from importlib import metadata
 
+import psutil
 import pytest
 from machine_room import LAPTOP, LIBRARIES, MachineRoom, ip, make_python, require_programs
 from namespaces import run
@@ -119,10 +120,10 @@ class TestRunningCluster:
 
     def test_token_is_only_in_files_that_others_cannot_read(self, room):
         for host in 1, 2, 3:
-            for pid in room.pids(host):
-                for part in "cmdline", "environ":
-                    with open(f"/proc/{pid}/{part}", errors="replace") as file:
-                        assert room.token not in file.read()
+            pids = room.pids(host)
+            everyone = psutil.process_iter(["cmdline", "environ"])
+            seen = str([process.info for process in everyone if process.pid in pids])
+            assert "skate.node.main" in seen and room.token not in seen
             files = files_under(room.home(host) / ".skate")
             [holder] = [path for path in files if room.token.encode() in path.read_bytes()]
             assert holder.stat().st_mode & 0o777 == 0o600
@@ -216,7 +217,7 @@ def test_hosts_that_share_a_home_get_missing_libraries_and_one_out_of_reach_is_n
         for name in library.files:
             if name.suffix != ".pyc":
                 wheel.write(name.locate(), name)
-    profile = f"export PATH={bare}:$PATH PIP_NO_INDEX=1 PIP_FIND_LINKS={wheels}"
+    profile = f"export PATH={bare}:$PATH PIP_FIND_LINKS={wheels}"
     room.write(".bashrc", profile, host=1)
     file = rays_file(room, setup_commands=[])
     assert "Installing cloudpickle" in room.skate("up", file)

@@ -128,9 +128,13 @@ class Host:
 class SshHost(Host):
     """Another machine. Inside `with`, all commands share one connection."""
 
-    def __init__(self, name: str, auth: Auth, through: "SshHost | None" = None) -> None:
+    def __init__(
+        self, name: str, auth: Auth, through: "SshHost | None" = None, is_new: bool = False
+    ) -> None:
         self.name = name
         self._ssh = ["ssh", *(f"-o{option}" for option in _SSH_OPTIONS)]
+        if is_new:  # A key that is known for its address was an earlier machine's.
+            self._ssh.append("-oUserKnownHostsFile=/dev/null")
         if auth.ssh_user:
             self._ssh += ["-l", auth.ssh_user]
         if auth.ssh_private_key:

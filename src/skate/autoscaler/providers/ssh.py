@@ -107,7 +107,7 @@ def set_up_worker(
 ) -> None:
     """Start a node on a machine that somebody else has just made, and will destroy."""
     deadline = time.monotonic() + _BOOT_SECONDS
-    with SshHost(host, config.auth) as machine:
+    with SshHost(host, config.auth, is_new=True) as machine:
         while True:
             try:
                 machine.ask("true", "logging in")

@@ -41,7 +41,7 @@ def provide_libraries() -> None:
         if (needed := missing("")) and not install(needed):
             sys.exit(f"{sys.executable} lacks {', '.join(needed)}; install it in setup_commands")
         if (wanted := missing("default")) and not install(wanted):
-            print("Going on without the 'default' extra, which the dashboard and jobs need")
+            print("Going on without those. They are optional, but the dashboard needs some")
 
 
 def main(arguments: list[str]) -> None:
