@@ -10,21 +10,16 @@ import torch
 import torch.distributed as dist
 import train_models
 from support import kill, wait_for_exit, wait_until
-from train_loops import files_of, fit, next_step, rank, report_files
+from train_loops import files_of, fit, next_step, own_gpu, rank, report_files
 
 import skate as ray
 from skate import train, tune
+from skate.train import placement
 from skate.train.data_parallel_trainer import DataParallelTrainer
 from skate.train.torch import TorchTrainer
 from skate.tune.integration.ray_train import TuneReportCallback
 
 HALF_A_GPU = {"use_gpu": True, "resources_per_worker": {"GPU": 0.5}}
-
-
-def own_gpu():
-    """The device that `get_device` means, by the name that the node knows it under."""
-    [index] = train.get_context().rank.cuda_indices
-    return os.environ["CUDA_VISIBLE_DEVICES"].split(",")[index]
 
 
 def tuned(trainable, folder, trials):
@@ -113,11 +108,10 @@ def test_halves_of_a_gpu_share_a_device_over_gloo(start_runtime, monkeypatch, tm
     [
         (None, {}),
         ({"cpu": 2}, {}),
-        ({"cpu": 2}, {"resources_per_worker": {"CPU": 2}}),
+        ({"cpu": 2}, HALF_A_GPU),
         (train.ScalingConfig(2), {}),
         (None, HALF_A_GPU),
         ({"gpu": 1}, HALF_A_GPU),
-        ({"cpu": 1, "gpu": 0.5}, HALF_A_GPU),
         (train.ScalingConfig(2, **HALF_A_GPU), HALF_A_GPU),
     ],
 )
@@ -142,6 +136,20 @@ def test_trials_that_fill_the_cluster_still_get_their_workers(
         assert (result.metrics["n"], result.metrics["step"]) == (result.config["n"], 1)
         devices = files_of(train.Checkpoint(result.metrics["checkpoint_path"]))
         assert set(devices.values()) <= ({"0", "1"} if scaling.get("use_gpu") else {"None"})
+
+
+def test_a_trial_that_holds_too_little_for_its_workers_fails_and_says_why(start_runtime, tmp_path):
+    start_runtime(num_gpus=1)
+
+    def trial(config):
+        placement.WARN_AFTER_SECONDS = 0.2
+        fit(lambda: None, tmp_path, scaling=HALF_A_GPU)
+
+    run_config = tune.RunConfig(storage_path=tmp_path, verbose=0)
+    [error] = (
+        tune.Tuner(tune.with_resources(trial, {"gpu": 0.5}), run_config=run_config).fit().errors
+    )
+    assert "This trial holds {'GPU': 0.5}" in str(error)
 
 
 def test_a_trial_that_is_stopped_ends_its_workers(start_runtime, tmp_path, runs):

@@ -57,7 +57,7 @@ def test_workers_know_their_place_and_config(tmp_path, runs):
     assert result.return_value == ({"a": 1}, "run", 0)
     # As in Ray, metrics are kept only with a checkpoint.
     assert (result.metrics, result.checkpoint, result.error) == (None, None, None)
-    assert len(list(Path(result.path).glob("note?"))) == 3
+    assert len(list(Path(result.path).glob("artifacts/note?"))) == 3
     assert runs.read() == ["exit handler"] * 3
 
 
@@ -108,7 +108,7 @@ def test_a_name_that_is_used_again_holds_the_newer_checkpoint(tmp_path):
     assert result.checkpoint.path == str(tmp_path / "run/last")
     assert files_of(result.checkpoint) == {"step": "2", "only2": ""}
     assert result.best_checkpoints == [(result.checkpoint, {"step": 2})]
-    assert result.return_value == len(list(tmp_path.glob("run/[!.]*"))) == 1
+    assert result.return_value == len(list(tmp_path.glob("run/*/step"))) == 1
 
 
 def test_a_loop_may_report_its_working_folder(tmp_path):
@@ -119,11 +119,21 @@ def test_a_loop_may_report_its_working_folder(tmp_path):
             mode = train.CheckpointUploadMode.ASYNC
             train.report({}, train.Checkpoint.from_directory("."), checkpoint_upload_mode=mode)
 
-    files = files_of(fit(loop, tmp_path).checkpoint)
-    assert {name: text for name, text in files.items() if name[0] != "."} == {
-        "state0": "2",
-        "state1": "2",
-    }
+    assert files_of(fit(loop, tmp_path).checkpoint) == {"state0": "2", "state1": "2"}
+
+
+def test_a_local_folder_may_have_its_checkpoints_name_but_a_stored_one_may_not(tmp_path):
+    def loop():
+        os.mkdir("epoch")
+        Path("epoch/step").write_text("1")
+        mode = train.CheckpointUploadMode.ASYNC
+        train.report({}, train.Checkpoint.from_directory("epoch"), "epoch", mode)
+        assert not os.path.exists("epoch")
+        report_files({}, {"step": 2}, checkpoint_dir_name="artifacts")
+
+    with pytest.raises(train.ControllerError, match="artifacts exists and is not a checkpoint"):
+        fit(loop, tmp_path, 1)
+    assert files_of(train.Result.from_path(tmp_path / "run").checkpoint) == {"step": "1"}
 
 
 def test_one_ranks_error_ends_the_others_and_is_the_one_raised(tmp_path, runs, capfd):

@@ -42,3 +42,9 @@ def files_of(checkpoint):
 def next_step():
     checkpoint = train.get_checkpoint()
     return int(files_of(checkpoint)["step"]) + 1 if checkpoint else 0
+
+
+def own_gpu():
+    """The device that `get_device` means, by the name that the node knows it under."""
+    [index] = train.get_context().rank.cuda_indices
+    return os.environ["CUDA_VISIBLE_DEVICES"].split(",")[index]

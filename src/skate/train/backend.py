@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,8 +14,8 @@ class Backend:
 
     # Whether a worker sees the GPUs of all workers on its node, which NCCL needs to use NVLink.
     share_cuda_visible_devices = False
-    # What every worker will import. Skate then imports it once for a node, and forks.
-    framework: ModuleType | None = None
+    # A module of skate's that every worker will need. A node imports it once, and then forks.
+    preload = ""
 
     def on_start(self, worker_group: "WorkerGroup", backend_config: Any) -> None:
         pass

@@ -40,6 +40,11 @@ class RunCheckpoints:
 
     def name_for_upload(self, wanted: str | None) -> str:
         if wanted and self._named(wanted) not in self.kept:
+            if self._store.folder.exists(wanted):
+                raise FileExistsError(
+                    f"{self._named(wanted).path} exists and is not a checkpoint of this run; "
+                    "remove it, or use another checkpoint_dir_name"
+                )
             return wanted
         while self._named(name := f"checkpoint_{self._next_number:06}") in self.kept:
             self._next_number += 1

@@ -1,12 +1,14 @@
 """Finds room for all of a run's workers at once, or waits while holding none.
 
 A Tune trial that kept its own resources while it waited for more could wait for ever, on other
-trials that do the same. So the workers take what the trial has if that is enough for them.
+trials that do the same. So the workers take what the trial has if that is enough for them, and a
+trial that has only its default CPU gives that back. Any other fails once nothing is training.
 """
 
 import contextlib
 import logging
 import math
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from skate.engine import ray
 from skate.train.config import ScalingConfig
 
 WARN_AFTER_SECONDS = 60.0
+_GROUP_PREFIX = "train-workers-"
 
 
 class Slot(NamedTuple):
@@ -27,19 +30,30 @@ class Slot(NamedTuple):
 @contextlib.contextmanager
 def reserve(scaling: ScalingConfig) -> Iterator[list[Slot]]:
     tune = sys.modules.get("skate.tune.session")
+    held: dict[str, float] = {}
     if tune and tune.current:
-        if slots := _within_trial(scaling, tune.get_context().get_trial_resources()):
-            yield slots
-            return
+        if trial_group := ray.util.get_current_placement_group():
+            trial = tune.get_context().get_trial_resources()
+            if slots := _within_trial(scaling, trial, trial_group):
+                yield slots
+                return
+            held = trial.required_resources
         tune.release_resources()
     selectors = scaling.selectors
     group = ray.util.placement_group(
         [scaling.bundle] * scaling.num_workers,
         scaling.placement_strategy,
+        _GROUP_PREFIX + os.urandom(8).hex(),
         bundle_label_selector=selectors if any(selectors) else None,
     )
     try:
         while not group.wait(WARN_AFTER_SECONDS):
+            if held.keys() & scaling.bundle.keys() and not _is_anything_training():
+                raise RuntimeError(
+                    f"This trial holds {held}, and there is no room left for its workers, which "
+                    f"need {scaling.total_resources}. Give the trial no resources of its own, or "
+                    "those of all its workers: tune.with_resources(trainable, scaling_config)"
+                )
             logging.getLogger(__name__).warning(
                 "Training is waiting for %s workers of %s each. Free now: %s",
                 *(scaling.num_workers, scaling.bundle, ray.available_resources()),
@@ -49,10 +63,15 @@ def reserve(scaling: ScalingConfig) -> Iterator[list[Slot]]:
         ray.util.remove_placement_group(group)
 
 
-def _within_trial(scaling: ScalingConfig, trial: Any) -> list[Slot]:
+def _is_anything_training() -> bool:
+    groups = ray.util.placement_group_table().values()
+    return any(g["name"].startswith(_GROUP_PREFIX) and g["state"] == "CREATED" for g in groups)
+
+
+def _within_trial(scaling: ScalingConfig, trial: Any, group: Any) -> list[Slot]:
     """Return no slots if the trial has no room for every worker."""
-    group, count = ray.util.get_current_placement_group(), scaling.num_workers
-    if group is None or any(scaling.selectors):
+    count = scaling.num_workers
+    if any(scaling.selectors):
         return []
     first_spare = 0 if trial.head_bundle_is_empty else 1
     spare = [

@@ -136,7 +136,7 @@ def report(
     delete = delete_local_checkpoint_after_upload
     if delete is None:
         delete = checkpoint_upload_mode is CheckpointUploadMode.ASYNC
-    if delete and checkpoint and not _holds_checkpoints(checkpoint, session):
+    if delete and checkpoint and _is_disposable(checkpoint, session):
         shutil.rmtree(checkpoint.path, ignore_errors=True)
 
 
@@ -165,12 +165,11 @@ def get_dataset_shard(dataset_name: str | None = None) -> NoReturn:
     )
 
 
-def _holds_checkpoints(source: Checkpoint, session: Session) -> bool:
-    """A loop may report its working folder, which is the run's, or a stored checkpoint."""
-    stored = [session.context.folder.path, *(checkpoint.path for checkpoint in session.kept)]
-    return not source.folder.is_local or os.path.realpath(source.path) in map(
-        os.path.realpath, stored
-    )
+def _is_disposable(source: Checkpoint, session: Session) -> bool:
+    """A loop may report its working folder, or a checkpoint that is stored already."""
+    needed = [os.curdir, session.context.folder.path, *(kept.path for kept in session.kept)]
+    is_needed = os.path.realpath(source.path) in map(os.path.realpath, needed)
+    return source.folder.is_local and not is_needed
 
 
 def _without_tensors(value: Any) -> Any:

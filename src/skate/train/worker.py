@@ -62,7 +62,7 @@ class Worker:
 
 def _enter_working_folder(context: TrainContext) -> None:
     """What a loop writes to a relative path stays with the run, if that is stored in a folder."""
-    folder = context.folder.path
+    folder = context.folder.join("artifacts")
     if not context.folder.is_local:
         folder = os.path.join(ray.get_runtime_context().get_temp_dir(), f"train-{context.run_id}")
     os.makedirs(folder, exist_ok=True)

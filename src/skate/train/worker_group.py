@@ -4,9 +4,9 @@ import contextlib
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
+from skate import engine
 from skate.engine import ray
 from skate.train import placement, ranks
 from skate.train.backend import Backend
@@ -21,10 +21,10 @@ _EXIT_SECONDS = 30.0
 
 
 @functools.cache
-def _actor_class(framework: ModuleType | None) -> Any:
+def _actor_class(preload: str) -> Any:
     class TrainWorker(Worker):
-        # A node imports, before it forks, the frameworks that published code names.
-        imported = framework
+        # A node imports, before it forks, the modules that published code names.
+        needs = preload
 
     return ray.remote(concurrency_groups={LOOP_GROUP: 1})(TrainWorker)
 
@@ -42,11 +42,15 @@ class WorkerGroup:
 
     @contextlib.contextmanager
     def started(self, backend: Backend, runtime_env: Mapping[str, Any] | None) -> Iterator[None]:
+        runtime_env = dict(runtime_env or {})
+        if engine.NAME != "skate":
+            variables = runtime_env.get("env_vars") or {}
+            runtime_env["env_vars"] = {**variables, "SKATE_ENGINE": engine.NAME}
         with placement.reserve(self._scaling) as slots:
             try:
-                actor_class = _actor_class(backend.framework)
+                actor_class = _actor_class(backend.preload)
                 for slot in slots:
-                    options = {**slot.options, "runtime_env": dict(runtime_env or {})}
+                    options = {**slot.options, "runtime_env": runtime_env}
                     self._actors.append(actor_class.options(**options).remote())
                 found = self.call("locate", [()] * len(slots))
                 hosts = [

@@ -47,7 +47,7 @@ class TorchConfig(BackendConfig):
 
 class TorchBackend(Backend):
     share_cuda_visible_devices = True
-    framework = torch
+    preload = "skate.train.torch.preload"
 
     def on_start(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
         backend = choose_backend(backend_config.backend, [r.host for r in worker_group.ranks])
@@ -96,7 +96,7 @@ def _join(backend: str, host: str, port: int, timeout_s: float) -> None:
         if any(entry.address == own_ip for entry in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     timeout = datetime.timedelta(seconds=timeout_s)
-    store = dist.TCPStore(
+    store = dist.TCPStore(  # type: ignore[attr-defined]
         host,
         port,
         rank.world_size,
