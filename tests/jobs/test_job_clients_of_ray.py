@@ -39,8 +39,8 @@ id = client.submit_job(
     entrypoint="python src/main.py && python -c 'import src.main, tool' > /dev/null",
     runtime_env={
         "working_dir": ".",
-        "py_modules": ["tool.py"],
-        "excludes": ["tool.py"],
+        "py_modules": ["tool"],
+        "excludes": ["tool"],
         "config": {"setup_timeout_seconds": 60},
     },
     metadata={"owner": "me"},
@@ -71,7 +71,8 @@ def run_ray(tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src/main.py").write_text(MAIN)
     (tmp_path / "data.txt").write_text("42")
-    (tmp_path / "tool.py").touch()
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool/__init__.py").touch()
 
     def run(*arguments, status=0):
         variables = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": ""}

@@ -102,8 +102,9 @@ class JobSupervisor:
         assert process.stdout
         output, log = process.stdout.fileno(), logs.LogWriter(self._kv, job.run)
         log.write(f"Running entrypoint for job {job.id}: {job.entrypoint}\n".encode())
+        report = self._to_keeper.fileno()
         # The pipe's end is no sign of the job's: a stranger may have been handed it.
-        while self._to_keeper not in select.select([output, self._to_keeper], [], [])[0]:
+        while report not in select.select([output, report], [], [])[0]:
             log.write(os.read(output, logs.PAGE))
         reported, own_code = self._to_keeper.recv(16), process.wait()
         keeper.end_descendants(first_signal, grace)
