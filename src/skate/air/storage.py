@@ -5,10 +5,13 @@ A file that `write` has returned from is whole and durable. Local folders need n
 
 import contextlib
 import os
+import pickle
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
+
+import cloudpickle
 
 from skate.extras import import_from_extra
 
@@ -34,7 +37,7 @@ def open_folder(path: PathLike, filesystem: Any = None) -> "Folder":
         from fsspec.implementations.arrow import ArrowFSWrapper
 
         filesystem = ArrowFSWrapper(filesystem)
-    return RemoteFolder(path if path.endswith("://") else path.rstrip("/"), filesystem)
+    return RemoteFolder(path if path.endswith("://") else path.rstrip("/"), _Packed(filesystem))
 
 
 class Folder(ABC):
@@ -155,21 +158,38 @@ class LocalFolder(Folder):
             shutil.copytree(self.path, target, dirs_exist_ok=True)
 
 
+class _Packed:
+    """A filesystem that is unpickled on first use, as its library takes long to import."""
+
+    def __init__(self, filesystem: Any) -> None:
+        self._value = filesystem
+
+    def unpack(self) -> Any:
+        if isinstance(self._value, bytes):
+            self._value = pickle.loads(self._value)
+        return self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        is_packed = isinstance(self._value, bytes)
+        return _Packed, (self._value if is_packed else cloudpickle.dumps(self._value),)
+
+
 class RemoteFolder(Folder):
     is_local = False
 
-    def __init__(self, path: str, filesystem: Any) -> None:
+    def __init__(self, path: str, filesystem: _Packed) -> None:
         self.path = path
-        self._filesystem = filesystem
+        self._packed = filesystem
 
     @property
     def filesystem(self) -> Any:
+        filesystem = self._packed.unpack()
         # Other processes write here too, so no listing may be remembered.
-        self._filesystem.invalidate_cache()
-        return self._filesystem
+        filesystem.invalidate_cache()
+        return filesystem
 
     def _at(self, path: str) -> Self:
-        return type(self)(path, self._filesystem)
+        return type(self)(path, self._packed)
 
     def exists(self, name: str = "") -> bool:
         return bool(self.filesystem.exists(self.join(name)))
@@ -231,8 +251,8 @@ class RemoteFolder(Folder):
     def _prepare(self, name: str) -> str:
         path = self.join(name)
         # Object stores have no folders, and asking them for one may create a bucket.
-        if not self._filesystem.async_impl:
-            self._filesystem.makedirs(os.path.dirname(path), exist_ok=True)
+        if not self.filesystem.async_impl:
+            self.filesystem.makedirs(os.path.dirname(path), exist_ok=True)
         return path
 
 

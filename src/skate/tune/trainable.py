@@ -29,6 +29,10 @@ class TrainingResult(NamedTuple):
 class Trainable:
     """Override `setup` and `step`; to be paused or resumed, the two checkpoint methods too."""
 
+    _meter: Meter
+    _last_result: Metrics
+    _logdir: str
+
     def __init__(self, config: Any = None) -> None:
         self.config = {} if config is None else config
         self._begin()
@@ -93,11 +97,17 @@ class Trainable:
         checkpoint = source if isinstance(source, Checkpoint) else Checkpoint(source)  # type: ignore[arg-type]
         with checkpoint.as_directory() as path:
             folder = open_folder(path)
+            state = pickle.loads(folder.read(_DICT_FILE)) if folder.exists(_DICT_FILE) else path
+            before = (self._meter, self._last_result)
+            # First, since `load_checkpoint` may look at `iteration`.
             if folder.exists(_COUNTERS_FILE):
                 self._last_result = json.loads(folder.read(_COUNTERS_FILE))
                 self._meter = Meter(self.trial_id, self._last_result)
-            has_dict = folder.exists(_DICT_FILE)
-            self.load_checkpoint(pickle.loads(folder.read(_DICT_FILE)) if has_dict else path)
+            try:
+                self.load_checkpoint(state)
+            except BaseException:
+                self._meter, self._last_result = before
+                raise
 
     def reset(self, new_config: Any) -> bool:
         previous, self.config = self.config, new_config
@@ -141,4 +151,4 @@ class Trainable:
         self._context = session.current.context if session.current else None
         self._logdir = self._context.get_trial_dir() if self._context else ""
         self._meter = Meter(self.trial_id)
-        self._last_result: Metrics = {}
+        self._last_result = {}

@@ -99,7 +99,7 @@ class Host:
                 with open(path, "wb") as earlier:
                     earlier.write(self._folder.read(name))
             file = self._undo.enter_context(open(path, "a", buffering=1))  # noqa: SIM115
-            self._undo.enter_context(redirect(_Tee(stream, file)))  # type: ignore[type-var]
+            self._undo.enter_context(redirect(_Tee(stream, file)))
 
 
 class _Tee:

@@ -31,4 +31,7 @@ class Expectations:
             logging.getLogger("skate.tune").warning(
                 "A stopping rule cannot apply yet. %s", not_reported(name, flat)
             )
+        self.waive()
+
+    def waive(self) -> None:
         self._required, self._wanted = set(), set()

@@ -122,6 +122,8 @@ class Experiment:
             self._searcher_has_heard = self.event_count < heard_by_searcher
             self._apply(event)
         self._is_replaying = self._searcher_has_heard = False
+        if any(trial.last_result for trial in self.table.trials):
+            self._expectations.waive()
 
     def resume(self, unfinished: bool, errored: bool, restart_errored: bool) -> None:
         """Deal with the trials that an earlier driver left."""

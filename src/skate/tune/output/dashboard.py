@@ -17,6 +17,8 @@ from skate.tune.progress_reporter import charted
 
 _NAMESPACE = "dashboard"
 _EXPERIMENTS = 20
+# The page takes a longer silence to mean that the driver has died.
+_HEARTBEAT_SECONDS = 10
 # Of the trials: the best so many, and as many each of the running, the failed and the latest.
 _TRIALS = 50
 _METRICS = 4
@@ -44,7 +46,7 @@ class Dashboard(Output):
         histories: dict[str, list[Metrics]],
     ) -> None:
         self._table, (self._metric, self._mode), self._total = table, objective, total
-        self._started_at = time.time()
+        self._started_at = self._published_at = time.time()
         self._key = f"tune/{int(self._started_at * 1000)}-{run_id}"
         self._names = [self._metric] if self._metric else []
         self._curves: dict[Trial, _Curve] = {}
@@ -75,7 +77,7 @@ class Dashboard(Output):
             self._contenders.append(trial)
 
     def tick(self) -> None:
-        if self._has_changed:
+        if self._has_changed or time.time() - self._published_at > _HEARTBEAT_SECONDS:
             self._publish("RUNNING")
 
     def close(self) -> None:
@@ -83,7 +85,7 @@ class Dashboard(Output):
             self._publish("STOPPED" if self._table.live() else "FINISHED")
 
     def _publish(self, state: str) -> None:
-        self._has_changed, table = False, self._table
+        self._has_changed, self._published_at, table = False, time.time(), self._table
         self._contenders = heapq.nlargest(_TRIALS, self._contenders, key=self._score)
         shown = {*self._contenders, *table.trials[-_TRIALS:]}
         for group in (table.running, table.paused, table.failed):
@@ -97,10 +99,9 @@ class Dashboard(Output):
             "name": table.folder.name,
             "path": table.folder.path,
             "trainable": table.trainable_name,
-            "job_id": ray.get_runtime_context().get_job_id(),
             "state": state,
             "started_at": self._started_at,
-            "updated_at": time.time(),
+            "updated_at": self._published_at,
             "mode": self._mode,
             "metrics": self._names,
             "total": self._total,

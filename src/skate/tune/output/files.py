@@ -80,7 +80,8 @@ class TrialFiles(Output):
                 trial.local_path = os.path.join(self._staging, trial.folder.name)
             os.makedirs(trial.local_path, exist_ok=True)
             history = self._histories.pop(trial.trial_id, [])
-            self._open[trial] = _Log(trial, history, self._events_file)
+            is_restart = not trial.last_result
+            self._open[trial] = _Log(trial, [] if is_restart else history, self._events_file)
         return self._open[trial]
 
 

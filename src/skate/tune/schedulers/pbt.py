@@ -113,11 +113,11 @@ class PopulationBasedTraining(RankingScheduler):
         return min(ready, key=lambda trial: self._member(trial).perturbed_at, default=None)
 
     def explore(self, config: Config) -> Config:
-        config = copy_tree(config)
-        self._mutate(config, self._mutations)
-        if self._custom_explore and (config := self._custom_explore(config)) is None:
+        changed: Config = copy_tree(config)
+        self._mutate(changed, self._mutations)
+        if self._custom_explore and (changed := self._custom_explore(changed)) is None:
             raise ValueError("custom_explore_fn returned None; return the new config")
-        return config
+        return changed
 
     def _member(self, trial: Trial) -> _Member:
         return self._members[trial.trial_id]

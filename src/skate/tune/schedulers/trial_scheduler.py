@@ -1,7 +1,7 @@
 """The interface of a scheduler.
 
-A scheduler sees trials and results, and starts nothing itself. It is never stored: a restored
-experiment shows a new one the same events again, and ignores its answers until it has caught up.
+A scheduler sees trials and results, and starts nothing itself. It is stored only as it was at the
+start: a restored experiment shows it the same events again, and meanwhile ignores its answers.
 """
 
 from typing import TYPE_CHECKING, Any, TypeAlias

@@ -55,8 +55,12 @@ class ModelBasedSearcher(Searcher):
         return config
 
     def _outcome(self, result: Metrics | None, error: bool) -> list[float] | None:
-        """The value of each metric, or None for a trial that has taught nothing."""
+        """The value of each metric, or None for a trial that has taught nothing.
+
+        NaN counts as the worst. Were it left out, the model would keep exploring where it came.
+        """
         values = [lookup(result or {}, metric) for metric in as_list(self._metric)]
-        if error or any(value is None or math.isnan(value) for value in values):
+        if error or any(value is None for value in values):
             return None
-        return list(map(float, values))
+        worst = [-math.inf if mode == "max" else math.inf for mode in as_list(self._mode)]
+        return [bad if math.isnan(v) else float(v) for v, bad in zip(values, worst, strict=True)]

@@ -1,0 +1,427 @@
+"""Experiments with real trials."""
+
+import csv
+import json
+import math
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy
+import pytest
+from support import Journal, available, wait_until
+from tune_support import Adder, count_up, fit, report_state, state_in
+
+import skate as ray
+from skate import tune
+from skate.tune import registry, session
+from skate.tune.logger import LoggerCallback
+from skate.tune.schedulers import ASHAScheduler, HyperBandScheduler, PopulationBasedTraining
+from skate.tune.stopper import TimeoutStopper
+
+pytestmark = pytest.mark.usefixtures("runtime")
+
+BEST = {"metric": "score", "mode": "max"}
+
+
+def grid(*values, **constants):
+    return {"x": tune.grid_search(values), **constants}
+
+
+def scores(results):
+    return [result.metrics["score"] for result in results]
+
+
+def iterations(results):
+    return [result.metrics["training_iteration"] for result in results]
+
+
+def replay(config):
+    for value in config["x"]:
+        tune.report({"score": value})
+
+
+def forever(config):
+    while True:
+        tune.report({"score": config.get("x", 0)})
+        time.sleep(0.001)
+
+
+def test_results_and_files_of_a_trial(tmp_path):
+    def train(config):
+        growing = []
+        for step in (1, 2):
+            growing.append(step)
+            tune.report({"score": numpy.float32(step), "eval": {"seen": growing}})
+        Path("note").write_text(tune.get_context().get_trial_id())
+
+    results = fit(train, tmp_path, grid(0.5, net={"depth": 3}))
+    [result], folder = results, Path(results[0].path)
+    assert results.experiment_path == str(tmp_path / "exp") == str(folder.parent)
+    assert result.config == {"x": 0.5, "net": {"depth": 3}}
+    assert result.metrics["done"] and result.metrics["time_total_s"] > 0
+    assert (folder / "note").read_text() == result.metrics["trial_id"]
+    assert json.loads((folder / "params.json").read_text()) == result.config
+    with (folder / "progress.csv").open() as file:
+        assert [row["score"] for row in csv.DictReader(file)] == ["1.0", "2.0"]
+    assert list(result.metrics_dataframe["eval/seen"]) == [[1], [1, 2]]
+    assert list(results.get_dataframe()["config/net/depth"]) == [3]
+    assert tune.Result.from_path(folder).metrics["score"] == 2
+    wait_until(lambda: available("CPU") == 4, "the CPUs are free again")
+
+
+def test_tensorboard_reads_the_scalars_and_parameters(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    space = grid([0.5] * 200 + [1e99], rate=tune.choice([0.25]), kind=tune.choice(["é"]))
+    events = EventAccumulator(fit(replay, tmp_path, space)[0].path).Reload()
+    last_two = [(each.step, each.value) for each in events.Scalars("ray/tune/score")[-2:]]
+    assert last_two == [(200, 0.5), (201, math.inf)]
+    [content] = events.PluginTagToContent("hparams").values()
+    shown = HParamsPluginData.FromString(content).session_start_info.hparams
+    assert (shown["rate"].number_value, shown["kind"].string_value) == (0.25, "é")
+
+
+def test_a_trainable_may_return_or_yield(tmp_path):
+    def generate(config):
+        yield from (1, {"_metric": 2})
+
+    assert fit(lambda config: {"score": 7}, tmp_path)[0].metrics["score"] == 7
+    best = fit(generate, tmp_path, mode="max").get_best_result()
+    assert list(best.metrics_dataframe["_metric"]) == [1, 2]
+    assert "return or yield a dict" in str(fit(lambda config: "text", tmp_path).errors[0])
+
+
+def leak(config):
+    sys.trials_here = getattr(sys, "trials_here", 0) + 1
+    return {"score": sys.trials_here}
+
+
+def test_each_trial_has_a_fresh_process_unless_actors_are_reused(tmp_path):
+    assert scores(fit(leak, tmp_path, num_samples=12)) == [1] * 12
+    reused = fit(leak, tmp_path, num_samples=3, reuse_actors=True, max_concurrent_trials=1)
+    assert scores(reused) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("resets", [True, False])
+def test_a_reused_class_is_reset_or_else_replaced(tmp_path, runs, resets):
+    class Noting(Adder):
+        def setup(self, config):
+            runs.write("setup")
+            self.total = 0
+
+        def reset_config(self, new_config):
+            self.total = 0
+            return resets
+
+        def cleanup(self):
+            runs.write("cleanup")
+
+    settings = {"reuse_actors": True, "max_concurrent_trials": 1}
+    results = fit(Noting, tmp_path, grid(1, 2), stop={"training_iteration": 3}, **settings)
+    assert scores(results) == [3, 6]
+    assert runs.read() == ["setup", "cleanup"] * (1 if resets else 2)
+
+
+def test_the_best_result_by_each_scope_is_never_nan(tmp_path):
+    curves = ([math.nan], [9, 1], [2, 3], [8, 8, 2], [math.inf])
+    results = fit(replay, tmp_path, grid(*curves), **BEST)
+    best = {s: results.get_best_result(scope=s).config["x"] for s in ("last", "all", "avg")}
+    assert best == {"last": [2, 3], "all": [9, 1], "avg": [8, 8, 2]}
+    assert results.get_best_result(mode="min", filter_nan_and_inf=False).config["x"] == [9, 1]
+    assert list(results.get_dataframe("score", "max")["score"])[1:4] == [9, 3, 8]
+    with pytest.raises(RuntimeError, match="never finite"):
+        fit(replay, tmp_path, {"x": [math.nan]}, **BEST).get_best_result()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"metric": "scroe", "mode": "max"}, {"scheduler": ASHAScheduler(metric="scroe", mode="max")}],
+)
+def test_a_misspelt_metric_ends_the_experiment_at_its_first_result(tmp_path, settings):
+    with pytest.raises(ValueError, match=r"'scroe' was not.*Did you mean 'score'.*Reported: score"):
+        fit(forever, tmp_path, **settings)
+    wait_until(lambda: available("CPU") == 4, "the CPUs are free again")
+
+
+def test_a_failed_trial_is_recorded_with_its_traceback_and_earlier_results(tmp_path, caplog):
+    def divide(config):
+        tune.report({"score": 0})
+        tune.report({"score": 1 / config["x"]})
+
+    results = fit(divide, tmp_path, grid(0, 1), **BEST)
+    assert (results.num_errors, results.num_terminated, scores(results)) == (1, 1, [0, 1])
+    assert isinstance(results[0].error, ZeroDivisionError) and results[1].error is None
+    for text in (
+        str(results[0].error),
+        Path(results[0].path, "error.txt").read_text(),
+        caplog.text,
+    ):
+        assert 'tune.report({"score": 1 / config["x"]})' in text
+    assert isinstance(tune.Result.from_path(results[0].path).error, ZeroDivisionError)
+    with pytest.raises(tune.TuneError, match="Trials did not complete"):
+        tune.run(divide, config={"x": 0}, storage_path=tmp_path, verbose=0)
+
+
+@pytest.mark.parametrize("die", [lambda: os._exit(1), lambda: sys.exit(3), lambda: [][0]])
+def test_a_trial_is_retried_from_its_checkpoint(tmp_path, runs, die):
+    def train(config):
+        step = state_in(tune.get_checkpoint(), 0) + 1
+        runs.write(step)
+        report_state({"score": step}, step)
+        die()
+
+    [result] = fit(train, tmp_path, failure_config=tune.FailureConfig(max_failures=2))
+    assert runs.read() == ["1", "2", "3"]
+    assert result.error and result.metrics["training_iteration"] == 3
+
+
+def test_fail_fast_leaves_the_rest_to_be_restored(tmp_path):
+    def invert(config):
+        return {"score": 1 / config["x"]}
+
+    settings = {"space": grid(0, 1), "max_concurrent_trials": 1}
+    with pytest.raises(ZeroDivisionError):
+        fit(invert, tmp_path, failure_config=tune.FailureConfig(fail_fast="raise"), **settings)
+    results = fit(invert, tmp_path, failure_config=tune.FailureConfig(fail_fast=True), **settings)
+    assert (results.num_errors, results.num_terminated) == (1, 0)
+    assert tune.Tuner.restore(tmp_path / "exp", invert).fit().num_terminated == 1
+
+
+@pytest.mark.parametrize("trainable", [forever, Adder])
+@pytest.mark.parametrize(
+    "stop", [{"training_iteration": 3}, lambda _, r: r["training_iteration"] > 2]
+)
+def test_a_trial_stops_exactly_where_told(tmp_path, trainable, stop):
+    [result] = fit(trainable, tmp_path, stop=stop)
+    assert list(result.metrics_dataframe["training_iteration"]) == [1, 2, 3]
+    assert (result.checkpoint is not None) == (trainable is Adder)
+
+
+@pytest.mark.parametrize("limit", [{"time_budget_s": 0.3}, {"stop": TimeoutStopper(0.3)}])
+def test_time_ends_an_endless_experiment(tmp_path, limit):
+    results = fit(forever, tmp_path, num_samples=-1, **limit)
+    assert 1 <= results.num_terminated == len(results) <= 5
+
+
+def test_asha_stops_a_function_at_its_report(tmp_path, runs):
+    def train(config):
+        try:
+            forever(config)
+        finally:
+            runs.write()
+
+    scheduler = ASHAScheduler(max_t=8)
+    results = fit(train, tmp_path, grid(2, 1), scheduler=scheduler, max_concurrent_trials=1, **BEST)
+    assert iterations(results) == [8, 1] and len(runs.read()) == 2
+
+
+@pytest.mark.parametrize("trainable", [count_up, Adder])
+def test_hyperband_pauses_and_resumes(tmp_path, trainable):
+    scheduler = HyperBandScheduler(max_t=9)
+    results = fit(trainable, tmp_path, grid(*range(1, 7), steps=99), scheduler=scheduler, **BEST)
+    assert scores(results) == [9, 18, 27, 12, 15, 54]
+
+
+@pytest.mark.parametrize("synch", [False, True])
+def test_pbt_hands_checkpoints_on_although_only_one_is_kept(tmp_path, synch):
+    scheduler = PopulationBasedTraining(
+        "training_iteration", perturbation_interval=2, custom_explore_fn=dict, synch=synch
+    )
+    results = fit(
+        Adder,
+        tmp_path,
+        grid(10, 1),
+        scheduler=scheduler,
+        max_concurrent_trials=1,
+        stop={"training_iteration": 8},
+        checkpoint_config=tune.CheckpointConfig(num_to_keep=1),
+        **BEST,
+    )
+    assert scores(results) == [80, 80] and results[1].config == {"x": 10}
+    assert [len(list(Path(result.path).glob("checkpoint_*"))) for result in results] == [1, 1]
+
+
+def test_the_best_checkpoints_and_the_latest_stay(tmp_path):
+    def train(config):
+        for value in (3, 9, 5, 1):
+            report_state({"score": value}, value)
+
+    [result] = fit(train, tmp_path, checkpoint_config=tune.CheckpointConfig(2, "score"))
+    assert [state_in(checkpoint) for checkpoint, _ in result.best_checkpoints] == [5, 9]
+    assert state_in(result.checkpoint) == 1
+    assert state_in(result.get_best_checkpoint("score", "max")) == 9
+    assert len(list(Path(result.path).glob("checkpoint_*"))) == 3
+
+
+def test_a_class_is_saved_periodically_and_restores_outside_tune(tmp_path):
+    every_two = tune.CheckpointConfig(checkpoint_frequency=2)
+    [result] = fit(Adder, tmp_path, stop={"score": 5}, checkpoint_config=every_two)
+    assert [metrics["score"] for _, metrics in result.best_checkpoints] == [2, 4, 5]
+    (alone := Adder()).restore(result.checkpoint)
+    assert (alone.train()["score"], alone.iteration) == (6, 6)
+
+
+WRAPPERS = {
+    "d": tune.durable,
+    "r": lambda trainable: tune.with_resources(trainable, {"cpu": 2}),
+    "p": lambda trainable: tune.with_parameters(trainable, start=100),
+}
+
+
+@pytest.mark.parametrize("order", ["drp", "prd", "rdp", "dpdrd"])
+def test_durable_combines_in_any_order(tmp_path, order):
+    class Measuring(Adder):
+        def step(self):
+            return super().step() | ray.get_runtime_context().get_assigned_resources()
+
+    trainable = Measuring
+    for letter in order:
+        trainable = WRAPPERS[letter](trainable)
+    assert tune.durable(trainable) is trainable and issubclass(trainable, Measuring)
+    [result] = fit(trainable, tmp_path, stop={"training_iteration": 3})
+    assert [metrics["score"] for _, metrics in result.best_checkpoints] == [101, 102, 103]
+    assert result.metrics["CPU"] == 2
+
+
+def test_a_durable_name_gets_its_own_entry(tmp_path):
+    tune.register_trainable("Sum", Adder)
+    assert tune.durable("Sum").__name__ == "DurableSum"
+    assert tune.durable("DurableSum") is registry.get_trainable_cls("DurableSum")
+    assert registry.get_trainable_cls("Sum") is Adder
+    for name, saved in (("DurableSum", 3), ("Sum", 1)):
+        assert len(fit(name, tmp_path, stop={"score": 3})[0].best_checkpoints) == saved
+
+
+def test_a_durable_function_gets_its_parameters_and_the_registered_envs(tmp_path):
+    def train(config, data):
+        return {"score": data.sum() + registry.find_env("Seven")({})}
+
+    tune.register_env("Seven", lambda config: 7)
+    trainable = tune.durable(tune.with_parameters(tune.durable(train), data=numpy.ones(100_000)))
+    assert scores(fit(trainable, tmp_path)) == [100_007]
+
+
+def test_resources_bound_how_many_trials_run_at_once(tmp_path, runs):
+    def train(config):
+        runs.write(config["x"])
+        time.sleep(0.03)
+        runs.write(-config["x"])
+
+    fit(tune.with_resources(train, lambda c: {"cpu": c["x"]}), tmp_path, grid(1, 3, 2, 2, 4, 1, 3))
+    changes = list(map(int, runs.read()))
+    assert len(changes) == 14 and max(sum(changes[:end]) for end in range(14)) <= 4
+
+
+def test_a_trial_s_own_tasks_run_in_its_bundles(tmp_path):
+    def train(config):
+        inner = ray.remote(lambda: ray.util.get_current_placement_group().bundle_count)
+        return {"score": ray.get(inner.remote())}
+
+    bundles = tune.PlacementGroupFactory([{"CPU": 1}, {"CPU": 3}])
+    assert scores(fit(tune.with_resources(train, bundles), tmp_path, num_samples=2)) == [2, 2]
+
+
+def test_trials_that_release_their_cpus_can_each_use_the_whole_cluster(tmp_path):
+    def train(config):
+        session.release_resources()
+        return {"score": ray.get(ray.remote(num_cpus=4)(lambda: 1).remote())}
+
+    assert scores(fit(train, tmp_path, num_samples=6)) == [1] * 6
+
+
+def test_callbacks_hear_everything_in_order_and_may_add_to_a_result(tmp_path):
+    class Listener(LoggerCallback):
+        heard = Journal(tmp_path / "heard")
+
+        def log_trial_start(self, trial):
+            self.heard.write("start")
+
+        def log_trial_result(self, iteration, trial, result):
+            result["double"] = 2 * result["score"]
+
+        def log_trial_save(self, trial):
+            self.heard.write(state_in(trial.checkpoint))
+
+        def log_trial_end(self, trial, failed=False):
+            self.heard.write(trial.status)
+
+    [result] = fit(count_up, tmp_path, {"steps": 2}, callbacks=[Listener()])
+    assert Listener.heard.read() == ["start", "1", "2", "TERMINATED"]
+    assert list(result.metrics_dataframe["double"]) == [2, 4]
+
+
+def test_output_goes_to_files(tmp_path):
+    [result] = fit(lambda config: print("hello"), tmp_path, log_to_file=True)
+    assert Path(result.path, "stdout").read_text() == "hello\n"
+
+
+def test_a_second_run_under_the_same_name_leaves_the_first_alone(tmp_path):
+    settings = {"trial_dirname_creator": lambda trial: "same"}
+    old, new = (fit(count_up, tmp_path, {"steps": steps}, **settings)[0] for steps in (1, 2))
+    assert (state_in(old.checkpoint), state_in(new.checkpoint)) == (1, 2)
+    assert len(old.metrics_dataframe) == 1
+    assert scores(tune.Tuner.restore(tmp_path / "exp", count_up).get_results()) == [2]
+    [first] = tmp_path.glob("exp/.runs/0001-*")
+    assert scores(tune.Tuner.restore(first, count_up).get_results()) == [1]
+
+
+@pytest.mark.parametrize(("how", "steps"), [("resume_errored", "123"), ("restart_errored", "1123")])
+def test_a_failed_trial_is_resumed_or_restarted_with_new_objects(tmp_path, runs, how, steps):
+    def train(config):
+        for step in range(state_in(tune.get_checkpoint(), 0) + 1, 4):
+            runs.write(step)
+            report_state({"score": step}, step)
+            assert ray.get(config["works"])
+
+    assert fit(train, tmp_path, {"works": ray.put(False)}).num_errors == 1
+    assert tune.Tuner.restore(tmp_path / "exp", train).fit().num_errors == 1
+    space = {"works": ray.put(True)}
+    [result] = tune.Tuner.restore(tmp_path / "exp", train, param_space=space, **{how: True}).fit()
+    assert "".join(runs.read()) == steps and result.error is None
+    assert list(result.metrics_dataframe["score"]) == [1, 2, 3]
+    assert tune.Result.from_path(result.path).error is None
+
+
+def test_run_takes_the_older_arguments_and_resumes(tmp_path):
+    def run():
+        return tune.run(
+            Adder,
+            config=grid(1, 2),
+            stop={"training_iteration": 4},
+            resources_per_trial={"cpu": 0.5},
+            checkpoint_freq=1,
+            keep_checkpoints_num=2,
+            name="old",
+            storage_path=tmp_path,
+            resume="AUTO",
+            verbose=0,
+            **BEST,
+        )
+
+    first, again = run(), run()
+    for analysis in (first, again, tune.ExperimentAnalysis(tmp_path / "old")):
+        assert analysis.best_config == {"x": 2} and analysis.best_result == first.best_result
+        assert analysis.best_checkpoint.path.endswith("checkpoint_000003")
+        assert list(analysis.results_df["score"]) == [4, 8] and len(analysis.best_dataframe) == 4
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (lambda path: fit("PPX", path), "No trainable is registered as 'PPX'"),
+        (lambda path: fit(dict, path), "must inherit from tune.Trainable"),
+        (lambda path: fit(forever, path, scheduler=ASHAScheduler), "use an instance"),
+        (lambda path: fit(forever, path, stop=5), "stop is 5"),
+        (lambda path: fit(tune.durable(tune.Trainable), path), "needs save_checkpoint"),
+        (lambda path: tune.run(forever, checkpoint_freq=1, storage_path=path), "for class"),
+        (lambda path: tune.run(forever, export_formats=["h5"]), "not support export_formats"),
+        (lambda path: tune.Tuner.restore(path, forever), "no experiment"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_stored(tmp_path, start, message):
+    with pytest.raises(Exception, match=message):
+        start(tmp_path)
+    assert not any(tmp_path.iterdir())
