@@ -135,6 +135,7 @@ def test_oversized_and_malformed_requests_get_their_reason(url, client):
     endless = raw_reply(url, b"GET / HTTP/1.1\r\nName: " + b"x" * 2**16)
     assert endless.startswith("HTTP/1.1 400")
     assert "headers are longer" in endless
+    assert "headers are longer" in client.get("/", headers={"Name": "x" * 2**16}).text
     assert raw_reply(url, b"\x00\xff nonsense\r\n\r\n").startswith("HTTP/1.1 400")
     assert client.get("/api/version").is_success
 

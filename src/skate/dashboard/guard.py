@@ -17,6 +17,8 @@ from skate.dashboard.sessions import Sessions
 
 HEALTH_PATHS: Final = ("/api/healthz", "/api/gcs_healthz", "/api/local_raylet_healthz")
 SIGN_IN_PATH: Final = "/sign-in"
+MAX_HEADER_BYTES: Final = 64 * 1024
+HEADERS_TOO_LONG: Final = f"The headers are longer than {MAX_HEADER_BYTES} bytes."
 _SIGNED_IN: Final = "skate.signed_in"
 
 # A browser that is turned away can fetch no style sheet, so this one is in the page.
@@ -57,6 +59,7 @@ class Guard:
         if scope["type"] != "lifespan" and scope["path"] not in HEALTH_PATHS:
             request = HTTPConnection(scope)
             try:
+                _check_size(scope)
                 self._check_site(request)
                 if scope["path"] != SIGN_IN_PATH:
                     self._check_credentials(request)
@@ -111,6 +114,11 @@ def refusal(request: HTTPConnection, status: int, reason: str) -> Response:
         "on a machine that has the cluster's token:</p><pre>skate dashboard</pre>"
     )
     return HTMLResponse(page, status, headers)
+
+
+def _check_size(scope: Scope) -> None:
+    if sum(len(name) + len(value) for name, value in scope["headers"]) > MAX_HEADER_BYTES:
+        raise HTTPException(400, HEADERS_TOO_LONG)
 
 
 def _wants_page(request: HTTPConnection) -> bool:

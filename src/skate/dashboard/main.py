@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import socket
-from typing import Final
 
 import msgspec
 import uvicorn
@@ -14,15 +13,14 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from skate import system
 from skate.dashboard.app import MAX_BODY_BYTES, make_app
+from skate.dashboard.guard import HEADERS_TOO_LONG, MAX_HEADER_BYTES
 from skate.dashboard.launch import Settings
 from skate.wire.tcp import is_loopback
 from skate.wire.tokens import find_token
 
-MAX_HEADER_BYTES: Final = 64 * 1024
-
 
 class _BoundedProtocol(HttpToolsProtocol):
-    """httptools collects headers without limit, before anything has checked the token."""
+    """httptools collects headers without limit, and the guard sees them only once they end."""
 
     _in_headers = True
     _header_bytes = 0
@@ -32,7 +30,7 @@ class _BoundedProtocol(HttpToolsProtocol):
         if self._in_headers and not self.transport.is_closing():
             self._header_bytes += len(data)
             if self._header_bytes > MAX_HEADER_BYTES:
-                self.send_400_response(f"The headers are longer than {MAX_HEADER_BYTES} bytes.")
+                self.send_400_response(HEADERS_TOO_LONG)
 
     def on_message_begin(self) -> None:
         self._in_headers, self._header_bytes = True, 0
