@@ -22,7 +22,7 @@ from namespaces import Namespaces, run
 from support import PATIENCE, require, wait_until
 
 import skate
-from skate.launcher import installation
+from skate.autoscaler.remote import installation
 
 LAPTOP = 4
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"

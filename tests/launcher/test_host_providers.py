@@ -9,8 +9,8 @@ from support import wait_until
 
 from skate.autoscaler.providers import LaunchError
 from skate.autoscaler.providers.ssh import set_up_worker
-from skate.launcher.hosts import SshHost
-from skate.launcher.installation import Installation
+from skate.autoscaler.remote.hosts import SshHost
+from skate.autoscaler.remote.installation import Installation
 
 pytestmark = pytest.mark.slow
 

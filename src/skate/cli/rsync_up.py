@@ -2,8 +2,8 @@
 
 import argparse
 
+from skate.autoscaler.remote import mounts
 from skate.cli import cluster_flags
-from skate.launcher import mounts
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from typing import Final
 import msgspec
 
 from skate.autoscaler.config import ClusterConfig
+from skate.autoscaler.remote import mounts
+from skate.autoscaler.remote.hosts import CommandError, Host, SshHost
+from skate.autoscaler.remote.installation import Installation, contents
+from skate.autoscaler.remote.workers import head_member
 from skate.extras import import_from_extra
-from skate.launcher import mounts
-from skate.launcher.hosts import CommandError, Host, SshHost
-from skate.launcher.installation import Installation, contents
-from skate.launcher.workers import head_member
 from skate.wire.tcp import is_loopback
 
 _OTHER_WAYS: Final = {

@@ -14,9 +14,9 @@ from typing import Any, Final
 
 from skate.autoscaler.config import ClusterConfig, NodeType
 from skate.autoscaler.providers.base import LaunchError, Machine, Provider
-from skate.launcher import workers
-from skate.launcher.hosts import CommandError, Host, from_home, last_lines, run_program
-from skate.launcher.installation import Installation
+from skate.autoscaler.remote import workers
+from skate.autoscaler.remote.hosts import CommandError, Host, from_home, last_lines, run_program
+from skate.autoscaler.remote.installation import Installation
 from skate.typed_input import convert
 
 # Each would make a job something other than one node that we can find again.

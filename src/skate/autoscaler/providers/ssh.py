@@ -13,9 +13,9 @@ import msgspec
 
 from skate.autoscaler.config import ClusterConfig, NodeType
 from skate.autoscaler.providers.base import LaunchError, Machine, Provider
-from skate.launcher import mounts, workers
-from skate.launcher.hosts import CommandError, SshHost
-from skate.launcher.installation import Installation, contents
+from skate.autoscaler.remote import mounts, workers
+from skate.autoscaler.remote.hosts import CommandError, SshHost
+from skate.autoscaler.remote.installation import Installation, contents
 from skate.typed_input import convert
 
 # Ray's name for the type that it makes up, since its files for this provider have none.

@@ -3,7 +3,7 @@
 import os
 
 from skate.autoscaler.config import ClusterConfig
-from skate.launcher.hosts import Host, from_home, run_program
+from skate.autoscaler.remote.hosts import Host, from_home, run_program
 
 
 def filters(config: ClusterConfig) -> list[str]:

@@ -23,7 +23,7 @@ from typing import Final
 
 import skate
 from skate.autoscaler.config import ClusterConfig
-from skate.launcher.hosts import Host
+from skate.autoscaler.remote.hosts import Host
 from skate.wire.tokens import find_token
 
 PACKAGE: Final = Path(skate.__file__).parent
@@ -36,7 +36,10 @@ def folder_of(config: ClusterConfig, member: str) -> str:
 
 def contents(config: ClusterConfig, with_code: bool = True) -> dict[str, bytes]:
     """Return the files that a member's folder starts with."""
-    files = {"token": find_token(create=True), **_read_tree(PACKAGE / "launcher/kit", "kit")}
+    files = {
+        "token": find_token(create=True),
+        **_read_tree(PACKAGE / "autoscaler/remote/kit", "kit"),
+    }
     if _ships_skate(config):
         # It lists the libraries, and tells pip that skate is there.
         description = metadata.distribution("skate").read_text("METADATA") or ""
@@ -139,7 +142,7 @@ class Installation:
 
     def call(self, *arguments: str) -> str:
         """Return the script that runs a function of `on_host`, if a node was ever started."""
-        python = '"$(<"$SKATE_FOLDER/python")" -P -m skate.launcher.on_host'
+        python = '"$(<"$SKATE_FOLDER/python")" -P -m skate.autoscaler.remote.on_host'
         script = self.script(f"{python} {shlex.join(arguments)}")
         return f"[ ! -s {self.path}/python ] || setsid -w {script}"
 

@@ -1,4 +1,4 @@
-"""What the launcher has a member do, as `python -m skate.launcher.on_host FUNCTION`."""
+"""What the launcher has a member do, as `python -m skate.autoscaler.remote.on_host FUNCTION`."""
 
 import os
 import sys

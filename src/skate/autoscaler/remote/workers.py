@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 
 from skate.autoscaler.config import ClusterConfig, Section
-from skate.launcher.installation import folder_of
+from skate.autoscaler.remote.installation import folder_of
 from skate.wire.tcp import parse_address
 
 _DEFAULT_START: Final = ['ray start --address="$SKATE_HEAD_ADDRESS"']
