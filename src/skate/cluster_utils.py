@@ -22,6 +22,7 @@ from skate.api import discovery, session
 from skate.api.node_settings import describe_node, spill_dir_of
 from skate.autoscaler.config import parse_config
 from skate.autoscaler.providers.processes import ProcessProvider
+from skate.extras import import_from_extra
 from skate.runtime import current, launch
 from skate.system import machine
 from skate.wire.messages import ConfigureControl, ConfigureNode, Security
@@ -315,6 +316,7 @@ class AutoscalingCluster(Cluster):
         enable_token_auth: bool = True,
         **config_kwargs: Any,
     ) -> None:
+        import_from_extra("yaml", "default")  # Or the autoscaler would fail out of sight.
         super().__init__()
         head = {"ray.head.default": {"resources": dict(head_resources), "max_workers": 0}}
         self._head_resources = head_resources

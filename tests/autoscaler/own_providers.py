@@ -87,6 +87,21 @@ class WrittenForRay(NodeProvider):
         stop_node(self.folder / node_id)
 
 
+class BareMachines(WrittenForRay):
+    """As a cloud does, it gives a machine with nothing on it."""
+
+    def create_node_with_resources_and_labels(self, node_config, tags, count, resources, labels):
+        self.set_node_tags("host.json", tags)
+
+    def set_node_tags(self, node_id, tags):
+        path = self.folder / node_id
+        earlier = self.node_tags(node_id) if path.exists() else {}
+        path.write_text(json.dumps({"tags": earlier | tags}))
+
+    def internal_ip(self, node_id):
+        return self.provider_config["host"]
+
+
 class WithItsOwnRunner(WrittenForRay):
     def get_command_runner(self):
         pass

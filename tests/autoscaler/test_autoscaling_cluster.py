@@ -154,7 +154,8 @@ def test_a_type_that_cannot_start_is_shown_and_another_is_used(start):
     wait_until(lambda: report_of(cluster).unmet, "the report explains the other task")
     text = status_of(cluster)
     assert "Backing off from broken for 5 s" in text and "object_store_memory is 1" in text
-    assert "no node type can hold it" in text and unplaceable
+    assert "no node type can hold it" in text
+    ray.cancel(unplaceable)
 
 
 def test_nothing_outlives_a_program_that_is_killed(start_driver):

@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from autoscaler.provider_suite import WORKER, ProviderSuite
+from autoscaler.provider_suite import WORKER, ProviderSuite, node_of
+from launcher.machine_room import MachineRoom, ip
 from support import wait_until
 
 from skate import alias
 from skate.autoscaler.config import parse_config
 from skate.autoscaler.providers import LaunchError
+from skate.autoscaler.providers.external import ExternalProvider
 from skate.autoscaler.records import read_report
 from skate.state.reader import Reader
 
@@ -55,6 +57,22 @@ class TestClassWrittenForRay(ProviderSuite):
         provider = connect(available_node_types={"w": WORKER | {"node_config": {"sold_out": 1}}})
         with pytest.raises(LaunchError, match="Capacity: none left"):
             provider.launch("m1", "w")
+
+
+@pytest.mark.slow
+def test_a_bare_machine_is_set_up_over_ssh(tmp_path):
+    with MachineRoom.built(tmp_path) as room:
+        room.start_sshd(2)
+        head = ["--head", f"--node-ip-address={ip(1)}", "--include-dashboard=false"]
+        room.skate("start", *head, host=1, RAY_AUTH_TOKEN=os.environ["RAY_AUTH_TOKEN"])
+        (folder := tmp_path / "machines").mkdir()
+        file = file_for("BareMachines", folder=str(folder), host=ip(2))
+        file |= {"auth": {"ssh_private_key": str(room.key)}, "setup_commands": ["touch ~/set-up"]}
+        with room.visit(1):
+            ExternalProvider(parse_config(file), f"{ip(1)}:6379").launch("m1", "worker")
+            assert node_of(f"{ip(1)}:6379", "m1").ip == ip(2)
+        assert (room.home(2) / "set-up").exists()
+        assert "up-to-date" in (folder / "host.json").read_text()
 
 
 @pytest.mark.parametrize(

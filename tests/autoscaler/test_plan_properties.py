@@ -163,10 +163,11 @@ def test_whatever_some_type_can_hold_is_running_after_a_few_rounds():
         else:
             pytest.fail(f"seed {seed} keeps launching")
         # Three fresh nodes of each type would hold anything that can be held at all.
-        fresh = [scene.run(name) for name in list(scene.config.available_node_types) * 3]
+        for name in list(scene.config.available_node_types) * 3:
+            scene.run(name)
         left = (len(scene.groups), list(scene.wants))
         place_as_control_would(scene, books)
-        assert fresh and (len(scene.groups), scene.wants) == left, seed
+        assert (len(scene.groups), scene.wants) == left, seed
 
 
 def test_the_backlog_fills_a_node_as_trying_every_request_in_turn_would():

@@ -223,6 +223,8 @@ class Fleet:
     def _row(self, entry: _Entry) -> MachineRow:
         machine, node = entry.machine, self._plan.nodes.get(entry.machine.id)
         state: str = entry.action or machine.state
+        if state == "draining" and entry.obstacle:
+            state = "running"  # It has refused before, and is only being asked again.
         if state == "running" and not node:
             state = "starting"
         note, node_id = _shortened(entry.obstacle or machine.note), node.info.id if node else ""
