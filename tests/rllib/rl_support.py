@@ -6,6 +6,7 @@ from typing import ClassVar
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from support import wait_until
 
 from skate.rllib.algorithms import APPOConfig, IMPALAConfig, PPOConfig
 
@@ -91,3 +92,7 @@ def weights_of(algorithm):
 
 def learner_results(result):
     return result["learners"][POLICY]
+
+
+def train_until(algorithm, condition, what):
+    return wait_until(lambda: condition(result := algorithm.train()) and result, what)

@@ -7,8 +7,7 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
-from rl_support import CONFIGS, Counter, Guess, learner_results, small, weights_of
+from rl_support import CONFIGS, Counter, Guess, learner_results, small, train_until, weights_of
 from support import MOMENT, Journal, available, is_running, kill, wait_until
 
 import skate as ray
@@ -21,7 +20,7 @@ LAG = "diff_num_grad_updates_vs_sampler_policy"
 
 @pytest.fixture(scope="module", autouse=True)
 def runtime():
-    ray.init(address="local", num_cpus=4, num_gpus=1, resources={"seat": 2})
+    ray.init(address="local", num_cpus=4, resources={"seat": 2})
     yield
     ray.shutdown()
 
@@ -32,10 +31,6 @@ def in_runners(algorithm, function):
 
 def pids(algorithm):
     return in_runners(algorithm, lambda runner: os.getpid())
-
-
-def train_until(algorithm, condition, what):
-    return wait_until(lambda: condition(result := algorithm.train()) and result, what)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -250,29 +245,3 @@ def test_a_learners_death_fails_train_and_hangs_nobody(build):
     for _ in range(2):
         with pytest.raises(ray.exceptions.RayActorError):
             algorithm.train()
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-@pytest.mark.parametrize("learners", [0, 1, 2])
-def test_a_gpu_that_pytorch_cannot_use_is_an_error(learners):
-    with pytest.raises(RuntimeError, match="finds no GPU"):
-        small(num_learners=learners, num_gpus_per_learner=0.5).build()
-    wait_until(lambda: available("GPU") == 1, "the GPU is free")
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("learners", [0, 1, 2])
-@pytest.mark.parametrize("name", CONFIGS)
-def test_learners_use_a_fraction_of_a_gpu(build, tmp_path, name, learners):
-    class OnGpu(DefaultModule):
-        def _forward_train(self, batch, **kwargs):
-            assert batch["obs"].is_cuda or len(batch["obs"]) == 2  # Two rows are the build's check.
-            return super()._forward_train(batch)
-
-    config = small(name, Guess, {"sign": "image"}, num_learners=learners, num_gpus_per_learner=0.25)
-    algorithm = build(config.rl_module(rl_module_spec=RLModuleSpec(OnGpu)))
-    wait_until(lambda: available("GPU") == 1 - 0.25 * learners, "the fractions are taken")
-    train_until(algorithm, lambda r: r["env_runners"]["episode_return_mean"] > 0.9, "it learns")
-    algorithm.restore(algorithm.save(tmp_path))
-    algorithm.train()

@@ -10,6 +10,7 @@ from rl_support import CONFIGS, POLICY, learner_results, small, weights_of
 
 from skate.rllib.algorithms import Algorithm
 from skate.rllib.core.rl_module import RLModule
+from skate.rllib.utils.numpy import convert_to_numpy, softmax
 
 # Written by the first release: APPO on CartPole-v1, after two iterations of 64 steps.
 FORMAT_1 = Path(__file__).with_name("checkpoint_format_1")
@@ -17,7 +18,11 @@ OBS = {"obs": torch.tensor([[0.1, 0.2, -0.1, 0.3]])}
 
 
 def logits(module):
-    return module.forward_inference(OBS)["action_dist_inputs"][0].tolist()
+    return convert_to_numpy(module.forward_inference(OBS))["action_dist_inputs"][0].tolist()
+
+
+def test_softmax_of_large_logits():
+    assert softmax(np.array([[1000, 1000 + np.log(3)]]))[0] == pytest.approx([0.25, 0.75])
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -50,7 +50,7 @@ def test_the_default_ppo_samples_4000_steps_and_takes_30_epochs_of_128(build):
 
 def test_the_batch_is_divided_among_learners_unless_given_for_each():
     config = IMPALAConfig().learners(num_learners=2)
-    assert config.total_train_batch_size == 500
+    assert (config.total_train_batch_size, config.train_batch_size_per_learner) == (500, 250)
     assert config.training(train_batch_size_per_learner=300).total_train_batch_size == 600
 
 
@@ -64,6 +64,7 @@ def test_the_batch_is_divided_among_learners_unless_given_for_each():
         (lambda c: c.training(broadcast_interval=2), "PPOConfig does not support broadcast_int"),
         (lambda c: c.env_runners(batch_mode="complete_episodes"), "batch_mode"),
         (lambda c: c.resources(num_gpus=1), "num_gpus_per_learner"),
+        (lambda c: small("APPO", learner_queue_size=5).build(), "learner_queue_size"),
         (lambda c: c.framework("tf2"), "tf2"),
         (lambda c: c.api_stack(enable_rl_module_and_learner=False), "enable_rl_module"),
         (lambda c: c.multi_agent(policies={"a"}), "multi_agent"),
@@ -90,6 +91,7 @@ def test_what_is_not_implemented_is_refused_by_name(change, message):
         ("lr", []),
         ("num_env_runners", 1.5),
         ("minibatch_size", 65),
+        ("train_batch_size_per_learner", 0),
         ("rollout_fragment_length", 0),
         ("grad_clip_by", "size"),
         ("num_gpus_per_learner", 2),

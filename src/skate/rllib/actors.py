@@ -13,8 +13,6 @@ def start_actor(cls: type, arguments: Sequence[Any], request: dict[str, float]) 
     resources = dict(request)
     cpus, gpus = resources.pop("CPU"), resources.pop("GPU", 0)
 
-    # Defined here to be sent by value. The runtime then sees that it uses PyTorch, and imports
-    # that once for a node instead of once in each actor.
     class Hosted(cls):  # type: ignore[misc]
         def __init__(self) -> None:
             torch.set_num_threads(max(1, int(cpus)))

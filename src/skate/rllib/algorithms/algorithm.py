@@ -7,9 +7,6 @@ import tempfile
 import time
 from typing import Any
 
-import numpy as np
-import torch
-
 from skate.rllib import checkpoints
 from skate.rllib.algorithms.algorithm_config import AlgorithmConfig
 from skate.rllib.core import DEFAULT_MODULE_ID
@@ -20,6 +17,7 @@ from skate.rllib.env.env_runner import EnvRunner
 from skate.rllib.env.env_runner_group import EnvRunnerGroup
 from skate.rllib.utils import metrics as keys
 from skate.rllib.utils.metrics.metrics_logger import MetricsLogger, Summary
+from skate.rllib.utils.numpy import convert_to_numpy
 from skate.tune.resources import PlacementGroupFactory
 from skate.tune.trainable import Trainable
 
@@ -132,10 +130,7 @@ class Algorithm(Trainable):
     def set_weights(self, weights: dict[str, Any]) -> None:
         if list(weights) != [DEFAULT_MODULE_ID]:
             raise ValueError(f"weights has the keys {list(weights)}, not [{DEFAULT_MODULE_ID!r}]")
-        state = {
-            name: value.numpy(force=True) if torch.is_tensor(value) else np.asarray(value)
-            for name, value in weights[DEFAULT_MODULE_ID].items()
-        }
+        state = convert_to_numpy(weights[DEFAULT_MODULE_ID])
         self._change_learners("set_weights", state, state)
 
     def get_state(self) -> dict[str, Any]:

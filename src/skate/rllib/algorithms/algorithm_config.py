@@ -73,7 +73,7 @@ class AlgorithmConfig(Settings):
     grad_clip: Positive | None = None
     grad_clip_by: Literal["global_norm", "norm", "value"] = "global_norm"
     train_batch_size: Size = 32
-    train_batch_size_per_learner: Size | None = None
+    _train_batch_size_per_learner: Size | None = None
     minibatch_size: Size | None = None
     num_epochs: Size = 1
 
@@ -171,17 +171,24 @@ class AlgorithmConfig(Settings):
                 steps = [step for step, _ in schedule]
                 if steps[:1] != [0] or any(a >= b for a, b in itertools.pairwise(steps)):
                     raise ValueError(f"{name} is {schedule}; its steps must start at 0 and rise")
-        per_learner = self.total_train_batch_size // (self.num_learners or 1)
-        if (self.minibatch_size or 1) > per_learner:
+        if (self.minibatch_size or 1) > self.train_batch_size_per_learner:
             raise ValueError(
                 f"minibatch_size is {self.minibatch_size or 1}, "
-                f"but a learner's whole batch is only {per_learner} steps"
+                f"but a learner's whole batch is only {self.train_batch_size_per_learner} steps"
             )
 
     @property
+    def train_batch_size_per_learner(self) -> int:
+        return self._train_batch_size_per_learner or self.train_batch_size // (
+            self.num_learners or 1
+        )
+
+    @train_batch_size_per_learner.setter
+    def train_batch_size_per_learner(self, steps: int) -> None:
+        self._train_batch_size_per_learner = steps
+
+    @property
     def total_train_batch_size(self) -> int:
-        if self.train_batch_size_per_learner is None:
-            return self.train_batch_size
         return self.train_batch_size_per_learner * (self.num_learners or 1)
 
     def get_rollout_fragment_length(self) -> int:

@@ -36,6 +36,13 @@ class APPOConfig(IMPALAConfig):
     target_network_update_freq: Positive = 2
     tau: Fraction = 1.0
 
+    def validate(self) -> None:
+        super().validate()
+        if self.learner_queue_size != IMPALAConfig.learner_queue_size:
+            raise NotImplementedError(
+                "APPO has no learner_queue_size; its queue holds circular_buffer_num_batches"
+            )
+
 
 class APPOLearner(IMPALALearner):
     config: APPOConfig

@@ -26,7 +26,6 @@ _ATTRIBUTES = {
     "framework": "framework_str",
     "callbacks": "callbacks_class",
     "_model_config": "model_config",
-    "_train_batch_size_per_learner": "train_batch_size_per_learner",
 }
 _ADVICE = {
     "model": "use rl_module(model_config=...)",
@@ -50,7 +49,7 @@ class Settings:
             setattr(self, name, copy.copy(getattr(self, name)))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _types(type(self)):
+        if name in _types(type(self)) or isinstance(getattr(type(self), name, None), property):
             super().__setattr__(name, value)
         elif name not in self.FIXED:
             raise self._refusal(name, name)
@@ -58,16 +57,18 @@ class Settings:
             raise self._refusal(name, f"{name}={value!r}, only {self.FIXED[name]!r}")
 
     def __getitem__(self, key: str) -> Any:
-        return vars(self)[_ATTRIBUTES.get(key, key)]
+        if key not in self:
+            raise KeyError(key)
+        return getattr(self, _ATTRIBUTES.get(key, key))
 
     def __setitem__(self, key: str, value: Any) -> None:
         setattr(self, _ATTRIBUTES.get(key, key), value)
 
     def __contains__(self, key: str) -> bool:
-        return _ATTRIBUTES.get(key, key) in vars(self)
+        return hasattr(self, _ATTRIBUTES.get(key, key))
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return getattr(self, _ATTRIBUTES.get(key, key), default)
 
     def to_dict(self) -> dict[str, Any]:
         return {name.removesuffix("_"): value for name, value in vars(self.copy()).items()}
@@ -91,7 +92,7 @@ class Settings:
             try:
                 setattr(self, name, msgspec.convert(plain, kind, strict=False))
             except msgspec.ValidationError as error:
-                raise ValueError(f"{name} is {value!r}: {error}") from None
+                raise ValueError(f"{name.lstrip('_')} is {value!r}: {error}") from None
 
     def _refusal(self, name: str, what: str) -> NotImplementedError:
         message = f"skate's {type(self).__name__} does not support {what}"
