@@ -63,17 +63,25 @@ _SUBMODULES = (
 
 if TYPE_CHECKING:
     from skate import actor as actor
+    from skate import air as air
+    from skate import autoscaler as autoscaler
     from skate import cloudpickle as cloudpickle
     from skate import cluster_utils as cluster_utils
     from skate import dag as dag
     from skate import exceptions as exceptions
     from skate import experimental as experimental
     from skate import job_config as job_config
+    from skate import job_submission as job_submission
     from skate import remote_function as remote_function
+    from skate import rllib as rllib
     from skate import runtime_context as runtime_context
     from skate import runtime_env as runtime_env
+    from skate import serve as serve
+    from skate import train as train
+    from skate import tune as tune
     from skate import types as types
     from skate import util as util
+    from skate import workflow as workflow
     from skate.api.actor_class import get_actor as get_actor
     from skate.api.actor_class import kill as kill
     from skate.api.actor_class import method as method

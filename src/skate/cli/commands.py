@@ -36,6 +36,10 @@ def execute(command: str, arguments: list[str]) -> int:
         return int(module.main(flags))
     except argparse.ArgumentTypeError as error:
         parser.error(str(error))
+    except BrokenPipeError:
+        # Its reader, such as `head`, has had enough. Python would flush the rest as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except _EXPECTED as error:

@@ -66,6 +66,8 @@ _SUBMODULES = (
 )
 
 if TYPE_CHECKING:
+    from skate.util import metrics as metrics
+    from skate.util import scheduling_strategies as scheduling_strategies
     from skate.util.actor_pool import ActorPool
     from skate.util.check_serialize import inspect_serializability
     from skate.util.debug import disable_log_once_globally, enable_periodic_logging, log_once
