@@ -334,3 +334,13 @@ def test_the_steps_of_ray_1(runs, name):
     assert get(count_down.step(3).run_async()) == "go"
     with pytest.raises(TypeError, match=r"one\.step"):
         one()
+
+
+def test_a_worker_finds_its_engine_without_the_variable():
+    @ray.remote(runtime_env={"env_vars": {"SKATE_ENGINE": ""}})
+    def engine_here():
+        from skate.engine import NAME
+
+        return os.environ["SKATE_ENGINE"], NAME
+
+    assert workflow.run(engine_here.bind()) == ("", ray.__name__)

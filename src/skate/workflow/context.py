@@ -14,6 +14,9 @@ import msgspec
 from skate.workflow.records import decode
 
 
+_INSTALLED = (os.path.join(sys.prefix, "lib"), os.path.join(sys.base_prefix, "lib"))
+
+
 class Settings(msgspec.Struct, frozen=True):
     """What `init` was given. A job has a manager for each such set."""
 
@@ -70,8 +73,7 @@ def adopt(setting: bytes) -> Settings:
 
 def own_search_path() -> list[str]:
     """Where this program finds modules, other than in an installation."""
-    installed = (os.path.join(sys.prefix, "lib"), os.path.join(sys.base_prefix, "lib"))
-    return [path for path in map(os.path.abspath, sys.path) if not path.startswith(installed)]
+    return [os.path.abspath(path) for path in sys.path if not path.startswith(_INSTALLED)]
 
 
 def idempotency_key() -> str:

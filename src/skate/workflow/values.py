@@ -215,6 +215,8 @@ class Delivery:
         self.form = form
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.form is Form.PLAIN and not self.bundled.parts:
+            return pickle.loads, (self.bundled.value.data,)
         return _deliver, (Done(0, 0, self.bundled.value, self.form), self.bundled.parts)
 
 
