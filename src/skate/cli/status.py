@@ -12,56 +12,14 @@ from skate.autoscaler.records import Report, read_report
 from skate.cli.commands import cluster_address
 from skate.cli.tables import as_json, table
 from skate.state.reader import Reader
-from skate.wire.control_messages import Load, NodeLoad
-from skate.wire.records import RESOURCE_PARTS, Shape
-from skate.wire.shapes import as_floats
+from skate.state.status import Demand, Node, Status, summarize
+from skate.wire.shapes import IN_BYTES
 
-_IN_BYTES = ("memory", "object_store_memory")
 _DEAD_SHOWN = 10
 _DECISIONS_SHOWN = 10
 _MACHINES_SHOWN = 20
 
 Sections = dict[str, Sequence[Sequence[str]]]
-
-
-class Usage(msgspec.Struct):
-    used: float
-    total: float
-
-
-class Node(msgspec.Struct):
-    id: str
-    ip: str
-    name: str
-    head: bool
-    alive: bool
-    death: str
-    labels: dict[str, str]
-    resources: dict[str, Usage]
-
-
-class Demand(msgspec.Struct):
-    count: int
-    resources: dict[str, float]
-    label_selectors: list[dict[str, str]]
-    placement_group: str
-
-
-class PendingGroup(msgspec.Struct):
-    id: str
-    name: str
-    strategy: str
-    bundles: list[dict[str, float]]
-
-
-class Status(msgspec.Struct):
-    address: str
-    nodes: list[Node]
-    resources: dict[str, Usage]
-    waiting: list[Demand]
-    infeasible: list[Demand]
-    pending_groups: list[PendingGroup]
-    autoscaler: Report | None = None
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -73,57 +31,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(flags: argparse.Namespace) -> int:
     address = cluster_address(flags.address)
     with Reader(address) as reader:
-        status = summarize(address, reader.load())
-        status.autoscaler = read_report(reader)
+        status, report = summarize(address, reader.load()), read_report(reader)
     if flags.format == "json":
-        print(as_json(status))
+        print(as_json({**msgspec.structs.asdict(status), "autoscaler": report}))
     else:
-        print(as_text(status))
+        print(as_text(status, report))
     return 0
 
 
-def summarize(address: str, load: Load) -> Status:
-    nodes = [_node(node) for node in load.nodes if not node.info.serves_one_driver]
-    groups = [
-        PendingGroup(spec.id, spec.name, spec.strategy, list(map(as_floats, spec.bundles)))
-        for spec in (group.spec for group in load.pending_groups)
-    ]
-    waiting, infeasible = _demand(load.waiting), _demand(load.infeasible)
-    return Status(address, nodes, _use(load.nodes), waiting, infeasible, groups)
-
-
-def _node(load: NodeLoad) -> Node:
-    info = load.info
-    name, alive = info.name or info.hostname, not info.death
-    return Node(info.id, info.ip, name, info.is_head, alive, info.death, info.labels, _use([load]))
-
-
-def _use(nodes: Iterable[NodeLoad]) -> dict[str, Usage]:
-    """Sum the nodes' own resources. What a placement group has reserved counts as used."""
-    total: Counter[str] = Counter()
-    free: Counter[str] = Counter()
-    for node in nodes:
-        if not node.info.death:
-            total.update(node.info.resources)
-            free.update(node.free)
-    return {
-        name: Usage((amount - free[name]) / RESOURCE_PARTS, amount / RESOURCE_PARTS)
-        for name, amount in sorted(total.items())
-        if amount and not name.startswith("node:")
-    }
-
-
-def _demand(shapes: Iterable[tuple[Shape, int]]) -> list[Demand]:
-    counts: Counter[Shape] = Counter()
-    for shape, count in shapes:  # Some differ only in what is not shown.
-        counts[Shape(shape.resources, selectors=shape.selectors, group=shape.group)] += count
-    return [
-        Demand(count, as_floats(s.resources), [dict(each) for each in s.selectors if each], s.group)
-        for s, count in counts.most_common()
-    ]
-
-
-def as_text(status: Status) -> str:
+def as_text(status: Status, report: Report | None) -> str:
     living = [node for node in status.nodes if node.alive]
     dead = [node for node in status.nodes if not node.alive]
     sections: Sections = {
@@ -142,8 +58,8 @@ def as_text(status: Status) -> str:
             for group in status.pending_groups
         ],
     }
-    if status.autoscaler:
-        sections |= _autoscaler_sections(status.autoscaler, time.time())
+    if report:
+        sections |= _autoscaler_sections(report, time.time())
     tables = (
         f"{title}\n{table(rows or [('none',)], indent='  ')}" for title, rows in sections.items()
     )
@@ -192,7 +108,7 @@ def _condition(node: Node) -> str:
     use = [
         f"{name} {_amount(name, usage.used)}/{_amount(name, usage.total)}"
         for name, usage in node.resources.items()
-        if name not in _IN_BYTES
+        if name not in IN_BYTES
     ]
     return ", ".join(use) + (" (head)" if node.head else "")
 
@@ -215,6 +131,6 @@ def _needs(resources: Mapping[str, float]) -> str:
 
 
 def _amount(name: str, amount: float) -> str:
-    if name not in _IN_BYTES or not amount:
+    if name not in IN_BYTES or not amount:
         return f"{amount:.12g}"
     return f"{amount / 2**30:.1f} GiB" if amount >= 2**30 else f"{amount / 2**20:.4g} MiB"

@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from skate.cli.status import summarize
 from skate.dashboard.head import head_of
 from skate.state import queries, reports
 from skate.state.reader import Reader
+from skate.state.status import summarize
 from skate.wire.state_messages import Series
 
 

@@ -13,13 +13,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from skate.cli.status import summarize
 from skate.dashboard.head import Head, head_of
 from skate.dashboard.history import SAMPLE_SECONDS, History
 from skate.dashboard.replies import json_reply, read_query
 from skate.state import queries, reports
 from skate.state.explain import explain
 from skate.state.reader import Reader
+from skate.state.status import summarize
 from skate.state.tasks import search
 
 _MOST_SPANS: Final = 100_000
