@@ -1,4 +1,4 @@
-"""Short trials of ten reports each, from `Tuner(...)` to checked results, with every log written."""
+"""Short trials of ten reports each, from `Tuner(...)` to checked results, with all their logs."""
 
 import tempfile
 import time

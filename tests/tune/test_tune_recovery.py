@@ -58,7 +58,8 @@ EXPERIMENT = """
     if gate.is_open():
         print("curves", [list(result.metrics_dataframe["score"]) for result in results])
         print("told", results[3].config["told"])
-        print("kept", [state_in(each) for each, _ in tune.Result.from_path(results[2].path).best_checkpoints])
+        kept = tune.Result.from_path(results[2].path).best_checkpoints
+        print("kept", [state_in(checkpoint) for checkpoint, _ in kept])
 """
 
 
@@ -173,13 +174,14 @@ def test_kills_at_any_moment_lose_no_committed_step(start_driver, runs, tmp_path
     def start():
         return start_driver(CHURN, Path(__file__).parent, tmp_path / "storage", runs.path)
 
-    for count in (1, 22, 47, 70, 101):
+    def kill_after(count):
         driver = start()
-        wait_until(
-            lambda: len(runs.read()) >= count or driver.process.poll() is not None, "it runs"
-        )  # noqa: B023
+        wait_until(lambda: len(runs.read()) >= count or driver.stderr, "the steps are done")
         driver.close()
         assert not driver.stderr
+
+    for count in (1, 22, 47, 70, 101):
+        kill_after(count)
     start().finish()
     assert max(Counter(runs.read()).values()) == 1
 

@@ -149,6 +149,25 @@ def test_an_experiment_of_format_1_opens_and_goes_on(stored, start_runtime):
     assert state_in(results[0].checkpoint) == 4
 
 
+def test_a_checkpoint_stored_as_the_driver_died_is_taken_up(stored, start_runtime, tmp_path):
+    start_runtime()
+    [third] = stored.glob("*_00002_*")
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/state.json").write_text("3")
+    result = {
+        "score": 99,
+        "training_iteration": 3,
+        "done": False,
+        "time_total_s": 1,
+        "timestamp": 1,
+    }
+    store = CheckpointStore(open_folder(third))
+    store.save("checkpoint_000002", Checkpoint(tmp_path / "state"), result)
+    store.upload("checkpoint_000003", Checkpoint(tmp_path / "state"))
+    results = tune.Tuner.restore(stored, count_up).fit()
+    assert list(results[2].metrics_dataframe["score"]) == [4, 8, 99, 16]
+
+
 def test_a_later_format_is_refused(stored):
     [manifest] = stored.glob(".runs/*/run.json")
     manifest.write_text(json.dumps({"format": 2}))

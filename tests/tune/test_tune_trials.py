@@ -1,5 +1,6 @@
 """Experiments with real trials."""
 
+import contextlib
 import csv
 import json
 import math
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support import Journal, available, wait_until
+from support import MIB, Journal, available, files_under, wait_until
 from tune_support import Adder, count_up, fit, report_state, state_in
 
 import skate as ray
@@ -18,6 +19,7 @@ from skate import tune
 from skate.tune import registry, session
 from skate.tune.logger import LoggerCallback
 from skate.tune.schedulers import ASHAScheduler, HyperBandScheduler, PopulationBasedTraining
+from skate.tune.search.optuna import OptunaSearch
 from skate.tune.stopper import TimeoutStopper
 
 pytestmark = pytest.mark.usefixtures("runtime")
@@ -425,3 +427,53 @@ def test_mistakes_are_named_before_anything_is_stored(tmp_path, start, message):
     with pytest.raises(Exception, match=message):
         start(tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_a_function_that_will_not_stop_is_killed(tmp_path):
+    def stubborn(config):
+        sys.modules["skate.tune.execution.function_host"]._GRACE_SECONDS = 0.01
+        while True:
+            with contextlib.suppress(BaseException):
+                tune.report({"score": os.getpid()})
+
+    results = fit(stubborn, tmp_path, num_samples=5, reuse_actors=True, stop={"score": 0})
+    assert iterations(results) == [1] * 5 and len(set(scores(results))) == 5
+
+
+def test_a_data_set_in_the_space_is_stored_once(tmp_path):
+    space = grid([1, 2], [3, 4], [5, 6], data=numpy.ones(MIB // 8))
+    fit(replay, tmp_path, space)
+    assert sum(file.stat().st_size for file in files_under(tmp_path)) < 1.1 * MIB
+    assert tune.Tuner.restore(tmp_path / "exp", replay).get_results()[2].config["data"].all()
+
+
+def test_a_node_that_does_not_see_the_storage_refuses_to_checkpoint(tmp_path):
+    def train(config):
+        [manifest] = tmp_path.glob("exp/.runs/*/run.json")
+        manifest.unlink()
+        report_state({}, 0)
+
+    assert "must be a shared folder or a URL" in str(fit(train, tmp_path).errors[0])
+
+
+def test_optuna_goes_on_with_what_it_knew(tmp_path, runs):
+    def train(config):
+        assert runs.write() != 4
+        return {"score": config["x"]}
+
+    fit(
+        train,
+        tmp_path,
+        {"x": tune.uniform(0, 1)},
+        search_alg=OptunaSearch(seed=0),
+        num_samples=7,
+        max_concurrent_trials=1,
+        failure_config=tune.FailureConfig(fail_fast=True),
+        **BEST,
+    )
+    results = tune.Tuner.restore(tmp_path / "exp", train).fit()
+    (searcher := OptunaSearch()).restore_from_dir(tmp_path / "exp")
+    assert [trial.value for trial in searcher.study.trials] == [
+        r.metrics.get("score") for r in results
+    ]
+    assert len({result.config["x"] for result in results}) == len(runs.read()) == 7

@@ -101,17 +101,17 @@ class CLIReporter(ProgressReporter):
     def _table(self, trials: list[Trial]) -> str:
         searched = dict.fromkeys(name for trial in trials for name in trial.evaluated_params)
         parameters = self._parameters or _headings([*searched][: 2 * self._inferred])
-        metrics = self._metrics or _PROGRESS | _headings(self._metric_names(trials))
+        metrics = self._metrics or _headings(self._metric_names(trials)) | _PROGRESS
         rows = [
             [
-                trial.name,
+                trial.name.removeprefix(f"{trial.trainable_name}_"),
                 trial.status,
-                *(self._cell(_parameter(trial, name)) for name in parameters),
                 *(self._cell(lookup(trial.last_result, name)) for name in metrics),
+                *(self._cell(_parameter(trial, name)) for name in parameters),
             ]
             for trial in trials
         ]
-        return table(rows, ["trial", "status", *parameters.values(), *metrics.values()])
+        return table(rows, ["trial", "status", *metrics.values(), *parameters.values()])
 
     def _metric_names(self, trials: list[Trial]) -> list[str]:
         found = (name for trial in trials for name in charted(trial.last_result))
@@ -125,7 +125,7 @@ class CLIReporter(ProgressReporter):
     def _cell(self, value: Any) -> str:
         if value is None:
             return ""
-        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        text = f"{value:.5g}" if isinstance(value, float) else str(value)
         return text if len(text) <= self._width else text[: self._width - 3] + "..."
 
 

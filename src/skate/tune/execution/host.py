@@ -30,7 +30,8 @@ class Host:
         if self._folder.is_local:
             os.makedirs(workplace := self._folder.path, exist_ok=True)
         else:
-            workplace = self._undo.enter_context(tempfile.TemporaryDirectory(prefix="trial_"))
+            temporary = tempfile.TemporaryDirectory(prefix="trial_", ignore_cleanup_errors=True)
+            workplace = self._undo.enter_context(temporary)
             self._undo.callback(self._upload_workplace)
         self.context = session.TuneContext(
             experiment.name, assignment.trial_id, assignment.name, workplace, assignment.resources

@@ -16,6 +16,9 @@ from skate.tune.experiment.trial import Trial, checkpoint_number
 
 # A snapshot takes longer the more a searcher knows, so they are spaced by what they cost.
 _PAUSE_PER_SNAPSHOT_SECOND = 50
+# Events that may wait so long where each write is a request, unless they bring a checkpoint.
+_ROUTINE = ("report", "clock", "delete")
+_ROUTINE_SECONDS = 10
 
 
 class Keeper:
@@ -24,7 +27,7 @@ class Keeper:
     ) -> None:
         self._store, self._experiment, self._callbacks = store, experiment, callbacks
         self._durable = durable
-        self._snapshot_due = 0.0
+        self._snapshot_due = self._routine_due = 0.0
         self._snapshot_count = 0
         self._is_broken = False
 
@@ -64,14 +67,14 @@ class Keeper:
     def commit(self, everything: bool = False) -> None:
         """Write the new events, then do what had to wait for that.
 
-        Only mere results may be held back, and only where each write is a request. A local write
-        reaches the disk with the next checkpoint, or with `everything`.
+        A local write outlives the driver at once, and reaches the disk with the next checkpoint
+        or tick.
         """
         experiment, store = self._experiment, self._store
         events = experiment.unsaved
         everything = everything or self._durable or any(map(_has_checkpoint, events))
         if self._is_broken or not (
-            everything or store.folder.is_local or any(event[0] != "report" for event in events)
+            everything or store.folder.is_local or any(e[0] not in _ROUTINE for e in events)
         ):
             return
         if events:
@@ -84,6 +87,11 @@ class Keeper:
             for trial, checkpoint in experiment.table.deletable():
                 CheckpointStore(trial.folder).delete(checkpoint.folder.name)
                 experiment.record("delete", trial.trial_id, checkpoint.folder.name)
+
+    def tick(self) -> None:
+        if self._store.folder.is_local or time.monotonic() > self._routine_due:
+            self._routine_due = time.monotonic() + _ROUTINE_SECONDS
+            self.commit(everything=True)
 
     def snapshot(self, force: bool = False) -> None:
         experiment, started = self._experiment, time.monotonic()

@@ -5,6 +5,7 @@ checkpoints.
 """
 
 import contextlib
+import logging
 import math
 import signal
 import threading
@@ -28,6 +29,7 @@ from skate.tune.wrappers import Recipe
 
 _TICK_SECONDS = 1.0
 _WAIT_SECONDS = 0.2
+_IDLE_TURNS_BEFORE_TELLING = 15
 # Once the experiment is to stop, how long a step may go on before its actor is killed.
 _WIND_DOWN_SECONDS = 60
 
@@ -58,6 +60,7 @@ class Runner:
         self._epoch = time.monotonic() - self._table.elapsed
         self._tick_due = time.monotonic() + _TICK_SECONDS
         self._kill_at = math.inf
+        self._idle_turns = 0
         self._is_abandoned = self.was_interrupted = False
 
     def run(self) -> None:
@@ -91,9 +94,9 @@ class Runner:
         self._receive()
         if (now := time.monotonic()) > self._tick_due:
             self._tick_due = now + _TICK_SECONDS
-            if experiment.unsaved or self._time_budget < math.inf:
+            if self._time_budget < math.inf:
                 experiment.record("clock", now - self._epoch)
-            self._keeper.commit(everything=True)
+            self._keeper.tick()
             self._observers.tick()
         self._observers.end_step()
         return True
@@ -153,8 +156,9 @@ class Runner:
     def _receive(self) -> None:
         refs = [*self._calls, *self._slots.requested]
         if not refs:
-            time.sleep(_WAIT_SECONDS)  # The searcher or the scheduler wants to be asked later.
+            self._idle()
             return
+        self._idle_turns = 0
         ready, others = ray.wait(refs, timeout=_WAIT_SECONDS)
         if ready and others:
             ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
@@ -170,6 +174,14 @@ class Runner:
             else:
                 self._on_reply(trial, slot, reply)
 
+    def _idle(self) -> None:
+        self._idle_turns += 1
+        if self._idle_turns == _IDLE_TURNS_BEFORE_TELLING:
+            logging.getLogger("skate.tune").warning(
+                "No trial runs: the searcher suggests none, or the scheduler chooses none. Waiting."
+            )
+        time.sleep(_WAIT_SECONDS)
+
     def _on_reply(self, trial: Trial, slot: Slot, reply: protocol.Reply) -> None:
         for result, checkpoint in reply.reports:
             self._experiment.report(trial, result, checkpoint)
@@ -182,13 +194,15 @@ class Runner:
             slot.release()
             fitting = ray.cluster_resources().get("CPU", 1) // slot.resources.head_cpus
             self._concurrency = min(self._concurrency, max(fitting, 1))
-        call = ("raise_error", ()) if reply.state == protocol.FAILED else self._next_call(trial)
+        call = ("outcome", ()) if reply.state == protocol.FAILED else self._next_call(trial)
         self._outbox.append((trial, slot, *call))
 
     def _next_call(self, trial: Trial) -> tuple[str, tuple[Any, ...]]:
         if trial.order == SAVE:
             self._experiment.record("order", trial.trial_id, None)
             return "save", ()
+        if trial.last_result.get("done"):
+            return "stop", (False,)
         if trial.order in (STOP, PAUSE, PAUSE_UNSAVED):
             saves = self._rules.checkpoint_at_end if trial.order == STOP else trial.order == PAUSE
             return "stop", (saves,)

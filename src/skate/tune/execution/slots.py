@@ -12,7 +12,7 @@ from skate import engine
 from skate.engine import ray
 from skate.tune.resources import PlacementGroupFactory
 
-# The core says nothing when a group of this name has to wait.
+# The core says nothing when a group whose name begins like this has to wait.
 _SPARE = "__tune_spare"
 _CLEANUP_SECONDS = 60
 

@@ -47,7 +47,7 @@ class TrialWorker:
     def stop(self, save_first: bool) -> Reply:
         return self._reply(self._host.stop, save_first)
 
-    def raise_error(self) -> None:
+    def outcome(self) -> None:
         """Apart from the reply, so that the results before the error arrive too."""
         raise self._error
 

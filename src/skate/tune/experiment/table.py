@@ -20,6 +20,8 @@ Event = tuple[Any, ...]
 SAVE = "SAVE"
 PAUSE_UNSAVED = "PAUSE_UNSAVED"
 
+_TRACEBACKS_KEPT = 20
+
 
 class Table:
     def __init__(self, folder: Folder, trainable_name: str, keeping: CheckpointConfig) -> None:
@@ -117,7 +119,7 @@ class Table:
 
     def _on_retry(self, trial_id: str, traceback: str, node_was_lost: bool) -> None:
         trial = self._move(trial_id, Trial.PENDING)
-        trial.tracebacks.append(traceback)
+        trial.tracebacks = [*trial.tracebacks[-_TRACEBACKS_KEPT:], traceback]
         trial.num_lost_nodes += node_was_lost
         trial.num_failures += not node_was_lost
 

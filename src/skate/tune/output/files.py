@@ -11,15 +11,18 @@ import shutil
 import tempfile
 import time
 from numbers import Real
+from typing import Any
 
 from skate.air import constants
 from skate.air.metrics import Metrics, flatten, to_json
 from skate.tune.experiment.trial import Trial
 from skate.tune.output import tensorboard
 from skate.tune.output.observers import Output
+from skate.tune.trees import Config, map_leaves
 
 _NOT_CHARTED = constants.AUTOMATIC_METRICS - {"time_this_iter_s", "time_total_s"}
 _BATCH_SIZE = 1000
+_LARGE_ARRAY = 8192
 
 
 class TrialFiles(Output):
@@ -34,7 +37,9 @@ class TrialFiles(Output):
         self._staging = ""
 
     def on_start(self, trial: Trial) -> None:
-        self._log_of(trial).write(constants.EXPR_PARAM_FILE, _line(trial.config), replace=True)
+        self._log_of(trial).write(
+            constants.EXPR_PARAM_FILE, _line(_brief(trial.config)), replace=True
+        )
         if trial.tracebacks:
             trial.folder.remove(constants.EXPR_ERROR_PICKLE_FILE)
 
@@ -105,7 +110,10 @@ class _Log:
             return
         is_first = not self._columns
         rows = [flatten({**result, "config": None}) for result in results]
-        self.write(constants.EXPR_RESULT_FILE, b"".join(map(_line, results)), is_first)
+        configs = {id(result["config"]): result["config"] for result in results}
+        configs = {key: _brief(config) for key, config in configs.items()}
+        lines = (_line({**result, "config": configs[id(result["config"])]}) for result in results)
+        self.write(constants.EXPR_RESULT_FILE, b"".join(lines), is_first)
         self.write(constants.EXPR_PROGRESS_FILE, self._csv(rows), is_first)
         events = [tensorboard.header(time.time(), self._trial.evaluated_params)] * is_first
         events += map(_scalars, rows)
@@ -124,6 +132,16 @@ class _Log:
             writer.writerow(self._columns)
         writer.writerows(map(row.get, self._columns) for row in rows)
         return text.getvalue().encode(errors="replace")
+
+
+def _brief(config: Config) -> Any:
+    """A data set in the config is described, not spelt out on every line."""
+
+    def describe(_: object, leaf: Any) -> Any:
+        is_large = isinstance(size := getattr(leaf, "nbytes", 0), int) and size > _LARGE_ARRAY
+        return f"<{type(leaf).__name__} of {size} bytes>" if is_large else leaf
+
+    return map_leaves(config, describe)
 
 
 def _line(value: object) -> bytes:

@@ -1,6 +1,7 @@
 """The median stopping rule (Golovin et al., 2017, "Google Vizier")."""
 
 import bisect
+import itertools
 import math
 import statistics
 from dataclasses import dataclass, field
@@ -8,6 +9,9 @@ from dataclasses import dataclass, field
 from skate.air.metrics import Metrics
 from skate.tune.experiment.trial import Trial
 from skate.tune.schedulers.trial_scheduler import Controller, RankingScheduler
+
+# Only the latest trials count, so that a result costs the same however long the search.
+_MOST_COMPARED = 500
 
 
 @dataclass
@@ -59,7 +63,8 @@ class MedianStoppingRule(RankingScheduler):
         del curve.sums[(kept := bisect.bisect_left(curve.times, time)) :], curve.times[kept:]
         curve.times.append(time)
         curve.sums.append(score + (curve.sums[-1] if kept else 0))
-        others = (other.mean_until(time) for other in self._curves.values() if other is not curve)
+        latest = itertools.islice(reversed(self._curves.values()), _MOST_COMPARED)
+        others = (other.mean_until(time) for other in latest if other is not curve)
         means = list(filter(math.isfinite, others))
         if len(means) >= self._least_samples:
             curve.is_condemned = curve.best < statistics.median(means)

@@ -18,6 +18,8 @@ class BasicVariantGenerator(Searcher):
     trials of a round share their draws.
     """
 
+    is_blind = True
+
     def __init__(
         self,
         points_to_evaluate: Sequence[Config] | None = None,

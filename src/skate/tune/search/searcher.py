@@ -1,5 +1,6 @@
 """The interface of a search algorithm, which suggests configs and learns how they did."""
 
+import inspect
 import os
 import pickle
 import tempfile
@@ -19,6 +20,8 @@ class Searcher(Objective):
     """Its attributes are stored with the experiment, unless it overrides `save` and `restore`."""
 
     FINISHED = "FINISHED"
+    # Whether it learns nothing from results, and so may be asked ahead of time.
+    is_blind = False
 
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: Config, **spec: Any
@@ -66,8 +69,10 @@ class Searcher(Objective):
 
 class SearcherWrapper(Searcher):
     def __init__(self, searcher: Searcher) -> None:
-        if not isinstance(searcher, Searcher):
-            raise TypeError(f"{type(self).__name__} wraps a Searcher, not {searcher!r}")
+        if not isinstance(searcher, Searcher) or searcher.is_blind:
+            raise TypeError(
+                f"{type(self).__name__} wraps a searcher that learns, not {type(searcher).__name__}"
+            )
         super().__init__(searcher.metric, searcher.mode)
         self.searcher = searcher
 
@@ -87,8 +92,6 @@ class SearcherWrapper(Searcher):
 def configure(
     searcher: Searcher, metric: str | None, mode: str | None, space: Config, **spec: Any
 ) -> bool:
-    import inspect
-
     searcher._adopt(metric, mode)
     takes_spec = inspect.getfullargspec(searcher.set_search_properties).varkw
     return searcher.set_search_properties(metric, mode, space, **spec if takes_spec else {})

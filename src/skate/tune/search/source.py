@@ -29,8 +29,7 @@ class Source:
                 f"{type(searcher).__name__} has a space of its own, so it cannot also search "
                 f"{', '.join(map(name_of, self._variables))} in param_space"
             )
-        # Such a searcher learns nothing from results, so it may be asked ahead of time.
-        self.is_blind = isinstance(searcher, BasicVariantGenerator)
+        self.is_blind = searcher.is_blind
         self.total: float = math.inf if num_samples == -1 else num_samples
         if isinstance(searcher, BasicVariantGenerator):
             self.total = searcher.total_samples
