@@ -272,6 +272,25 @@ def test_block_lasts_as_long_as_its_processes(temp_dir, ending):
         assert (blocker.returncode, errors, leftovers(temp_dir)) == (0, "", [])
 
 
+def test_block_reaps_orphans_as_a_containers_first_process_must():
+    source = """if True:
+        import os, sys
+        from skate.system.keeper import adopt_orphans
+        adopt_orphans()
+        os.system("true &")
+        os.execv(sys.argv[1], sys.argv[1:])
+    """
+    start = [*SKATE, "start", "--head", "--port=0", "--include-dashboard=false", "--block"]
+    with subprocess.Popen(
+        [sys.executable, "-c", source, *start], stdout=subprocess.PIPE
+    ) as blocker:
+        assert b"Started a head" in blocker.stdout.readline()
+        children = psutil.Process(blocker.pid).children
+        wait_until(lambda: len(children()) <= 2, "the orphan is reaped")
+        skate("stop")
+        assert blocker.wait() == 0
+
+
 def test_block_fails_when_its_node_is_declared_dead():
     command = [*SKATE, "start", f"--address=localhost:{start_head('--node-timeout=1')}", "--block"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as blocker:

@@ -138,9 +138,12 @@ class _Starter:
         raise RuntimeError(f"The {record.role} process {fate}; see {record.log}")
 
     def _await_end(self) -> tuple[Record, str]:
+        """As a container's first process, this one also reaps every orphan."""
+        ours = {record.pid: record for record in self._started}
         pid, status = os.wait()
-        [record] = [record for record in self._started if record.pid == pid]
-        return record, system.describe_exit(os.waitstatus_to_exitcode(status))
+        while pid not in ours:
+            pid, status = os.wait()
+        return ours[pid], system.describe_exit(os.waitstatus_to_exitcode(status))
 
     def _replace(self, companion: Record, fate: str) -> None:
         """Start it again, unless it has ended with its head."""
@@ -151,6 +154,7 @@ class _Starter:
         with registry.locked() as records:
             heads = [r for r in records if (r.role, r.address) == ("head node", companion.address)]
             if companion in records and heads:
+                self._started.remove(companion)  # Or an orphan with its pid would pass for it.
                 print(f"The {companion.role} process {fate}; see {companion.log}", file=sys.stderr)
                 print(*self._revive([companion], heads[0]), sep="\n", flush=True)
 
@@ -231,10 +235,10 @@ class _Starter:
             reach = "Only this machine can reach it; for others, start it with --node-ip-address."
         else:
             tls = "use TLS" if self._security.tls else "are NOT encrypted"
-            reach = f"Connections from other machines {tls}. Each needs the token: copy it there."
+            reach = f"Connections from other machines {tls}. Each needs a copy of the token."
         return [
             reach,
-            f"The token is in {_token_place()}.",
+            "`skate get-auth-token` prints the token.",
             f"\nTo add a node:\n  skate start --address={address}",
             f'To use the cluster:\n  ray.init(address="{address}")\n',
         ]
@@ -260,9 +264,3 @@ def _free_port(host: str, port: int) -> int:
             f"Cannot listen at {format_address(host, port)} ({os.strerror(error.errno or 0)}); "
             f"choose another {flag}"
         ) from None
-
-
-def _token_place() -> str:
-    if "RAY_AUTH_TOKEN" in os.environ:
-        return "the variable RAY_AUTH_TOKEN"
-    return os.path.expanduser(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token")
