@@ -1,11 +1,41 @@
 """The state API over HTTP, and metrics."""
 
+import os
+import subprocess
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import get, wait_all, wait_until
 
 import skate as ray
 from skate.util import metrics
+
+RAY_PYTHON = os.environ.get("SKATE_TEST_RAY_PYTHON")
+
+RAYS_CLIENT = """
+import dataclasses, os, requests, sys
+from ray.scripts.scripts import cli
+from ray.util import state
+from ray.util.state.common import StateResource, resource_to_schema
+
+url = sys.argv[1]
+token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+for name in "tasks actors nodes jobs placement_groups objects workers runtime_envs".split():
+    assert getattr(state, f"list_{name}")(url, detail=True), name
+    # Without pydantic, Ray takes no key that it does not know.
+    known = resource_to_schema(StateResource(name)).columns()
+    reply = requests.get(f"{url}/api/v0/{name}", headers=token).json()
+    for row in reply["data"]["result"]["result"]:
+        assert row.keys() <= known, row.keys() - known
+    for flags in ([], ["--detail"]):
+        cli(["list", name.replace("_", "-"), "--address", url, *flags], standalone_mode=False)
+for name in ("tasks", "actors", "objects"):
+    cli(["summary", name, "--address", url], standalone_mode=False)
+failed = state.list_tasks(url, filters=[("name", "=", "halve"), ("state", "=", "FAILED")])
+assert len(failed) == 2 and "odd" in state.get_task(failed[0].task_id, url).error_message
+[dead] = state.list_actors(url, filters=[("name", "=", "closed")], detail=True)
+assert "kill" in dead.death_cause["actor_died_error_context"]["error_message"]
+"""
 
 
 @ray.remote
@@ -73,6 +103,7 @@ def test_lists_are_filtered_and_limited(client):
         ("v0/tasks/summarize?summary_by=lineage", 400, "summary_by"),
         ("v0/logs/file", 400, "task_id"),
         ("v0/logs/file?actor_id=ab", 400, "ab"),
+        ("v0/logs/file?task_id=ab&attempt_number=1", 400, "attempt_number"),
         ("view/explanation?id=ab", 400, "ab"),
         ("view/timeline?limit=100001", 400, "limit"),
     ],
@@ -80,6 +111,22 @@ def test_lists_are_filtered_and_limited(client):
 def test_mistake_is_named(client, path, status, reason):
     reply = client.get(f"/api/{path}")
     assert (reply.status_code, reason in reply.text) == (status, True), reply.text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON")
+def test_rays_own_client_and_commands_load_the_rows(url, client):
+    closed = ray.remote(type("Shop", (), {})).options(name="closed").remote()
+    get(closed.__ray_ready__.remote())
+    ray.kill(closed)
+    group = ray.util.placement_group([{"CPU": 99}])
+    waiting = halve.options(name="waits", num_gpus=1).remote([ray.put(0)])
+    job = {"entrypoint": "python -c 'import ray, time; ray.init(); time.sleep(600)'"}
+    client.post("/api/jobs/", json=job | {"runtime_env": {"env_vars": {"A": "b"}}})
+    wait_until(lambda: listed(client, "runtime_envs")["result"], "the job has joined")
+    variables = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": ""}
+    subprocess.run([RAY_PYTHON, "-c", RAYS_CLIENT, url], env=variables, check=True)
+    del group, waiting
 
 
 def test_metrics_of_the_cluster_and_of_its_users(client):

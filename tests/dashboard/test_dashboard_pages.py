@@ -156,6 +156,8 @@ def test_theme_follows_the_system_until_one_is_chosen(url, open_page):
     expect(card(page, "Load")).to_be_visible()
     assert is_dark()
     assert page.evaluate("document.documentElement.scrollWidth") == 400
+    for link in page.get_by_role("navigation").get_by_role("link").all():
+        expect(link).to_be_in_viewport(ratio=1)
     page.get_by_role("button", name="Light or dark").click()
     page.reload()
     expect(card(page, "Load")).to_be_visible()

@@ -1,5 +1,6 @@
 """Who may ask the head's HTTP server what."""
 
+import json
 import os
 import socket
 
@@ -10,6 +11,7 @@ from websockets.sync.client import connect
 
 from skate.cli import commands
 from skate.dashboard.sessions import CODE_SECONDS, SESSION_SECONDS, Sessions
+from skate.experimental.internal_kv import _internal_kv_put
 
 PATHS = [
     *("/", "/static/app.js", "/metrics", "/api/version", "/api/v0/nodes", "/api/jobs/"),
@@ -75,14 +77,18 @@ def test_link_signs_one_browser_in_and_only_to_read(stranger, link):
     assert stranger.get("/").status_code == 401
 
 
-def test_session_does_not_see_the_variables_of_jobs(client, stranger, link):
-    job = {"entrypoint": "true", "runtime_env": {"env_vars": {"KEY": "s3cret"}}}
-    client.post("/api/jobs/", json=job).raise_for_status()
+def test_session_sees_no_runtime_environment(client, stranger, link):
+    environment = {"runtime_env": {"env_vars": {"KEY": "s3cret"}}}
+    client.post("/api/jobs/", json={"entrypoint": "true", **environment}).raise_for_status()
+    details = json.dumps({"applications": {"shop": {"deployments": [environment]}}})
+    _internal_kv_put("serve/details", details, namespace="dashboard")
     stranger.get(link)
-    for path in ("/api/v0/jobs", "/api/jobs/"):
-        assert "s3cret" in client.get(path).text
-        seen = stranger.get(path).text
-        assert ("SUBMISSION" in seen, "s3cret" in seen) == (True, False), path
+    for path in ("v0/jobs", "view/rows/jobs", "jobs/", "published/serve", "serve/applications/"):
+        assert "s3cret" in client.get(f"/api/{path}").text
+        seen = stranger.get(f"/api/{path}").text
+        assert ('"runtime_env":null' in seen, "s3cret" in seen) == (True, False), path
+    guess = {"filter_keys": "runtime_env", "filter_predicates": "=", "filter_values": "{}"}
+    assert stranger.get("/api/v0/jobs", params=guess).status_code == 403
 
 
 def test_codes_and_sessions_expire_and_cannot_be_made_up():

@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 
 from skate.dashboard.head import head_of
 from skate.dashboard.lookup import NAMESPACE
-from skate.dashboard.replies import json_reply
+from skate.dashboard.replies import discreet_reply, json_reply
 from skate.state.reader import Reader
 
 _STATIC: Final = Path(__file__).parent.parent / "static"
@@ -37,7 +37,7 @@ async def get_published(request: Request) -> Response:
             if (value := reader.kv_get(key, NAMESPACE))
         }
 
-    return json_reply(await head_of(request).read(read))
+    return discreet_reply(request, await head_of(request).read(read))
 
 
 ROUTES = [

@@ -2,6 +2,7 @@
 
 import asyncio
 import fnmatch
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 
@@ -13,7 +14,8 @@ from starlette.routing import Route
 
 from skate.dashboard.guard import lacks_token
 from skate.dashboard.head import head_of
-from skate.dashboard.replies import json_reply, read_query
+from skate.dashboard.ray_rows import as_rays
+from skate.dashboard.replies import discreet_reply, json_reply, read_query
 from skate.state import logs, queries, reports
 from skate.state.reader import Reader
 from skate.state.rows import ROWS
@@ -26,32 +28,40 @@ class _Query(msgspec.Struct):
     node_id: str = ""
     node_ip: str = ""
     job_id: str | None = None
+    glob: str = "*"
+
+
+# Ray has more ways to choose a log. To ignore one would give another log than was asked for.
+class _LogQuery(msgspec.Struct, forbid_unknown_fields=True):
     task_id: str = ""
     actor_id: str = ""
+    node_id: str = ""
     filename: str = ""
-    glob: str = "*"
-    lines: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)] = 1000
+    lines: int = 1000
 
 
 def _in_envelope(
     read: Callable[[Reader, Request, _Query], object],
 ) -> Callable[[Request], Awaitable[Response]]:
-    def reply(status: int, message: str, result: object) -> Response:
-        return json_reply(
-            {"result": status == 200, "msg": message, "data": {"result": result}}, status
-        )
+    def answer(reader: Reader, request: Request, query: _Query) -> Response:
+        return discreet_reply(request, _envelope(read(reader, request, query)))
 
     async def endpoint(request: Request) -> Response:
         try:
             query = read_query(request, _Query)
             async with asyncio.timeout(query.timeout):
-                return reply(200, "", await head_of(request).read(read, request, query))
+                return await head_of(request).read(answer, request, query)
         except HTTPException as error:
-            return reply(error.status_code, error.detail, None)
+            return json_reply(_envelope(None, error.detail), error.status_code)
         except TimeoutError:
-            return reply(504, f"The cluster did not answer within {query.timeout:g} s.", None)
+            late = f"The cluster did not answer within {query.timeout:g} s."
+            return json_reply(_envelope(None, late), 504)
 
     return endpoint
+
+
+def _envelope(result: object, complaint: str = "") -> dict[str, Any]:
+    return {"result": not complaint, "msg": complaint, "data": {"result": result}}
 
 
 def _filters(request: Request) -> list[tuple[str, str, str]]:
@@ -63,25 +73,25 @@ def _filters(request: Request) -> list[tuple[str, str, str]]:
     return list(zip(keys, predicates, values, strict=True))
 
 
-def _list(reader: Reader, request: Request, query: _Query) -> dict[str, Any]:
+def _select(reader: Reader, request: Request, query: _Query) -> queries.Selection:
     resource = request.path_params["resource"]
     if resource not in ROWS:
         raise HTTPException(404, f"{resource!r} cannot be listed; use one of {', '.join(ROWS)}")
     filters = _filters(request)
-    hides_environments = resource == "jobs" and lacks_token(request)
-    if hides_environments and any(key.lower() == "runtime_env" for key, _, _ in filters):
-        raise HTTPException(403, "Filtering jobs by runtime_env needs the token.")
-    selection = queries.select(reader, resource, filters, query.limit)
-    for job in selection.rows if hides_environments else ():
-        job.runtime_env = None
-    return _listing(*selection)
+    if lacks_token(request) and any(key.lower() == "runtime_env" for key, _, _ in filters):
+        raise HTTPException(403, "Filtering by runtime_env needs the token.")
+    return queries.select(reader, resource, filters, query.limit)
 
 
-def _summarize(reader: Reader, request: Request, _: _Query) -> dict[str, Any]:
+def _list(reader: Reader, request: Request, query: _Query) -> dict[str, Any]:
+    rows, total, silent = _select(reader, request, query)
+    return _listing(as_rays(request.path_params["resource"], rows), total, silent)
+
+
+def _summarize(resource: str, reader: Reader, request: Request, _: _Query) -> dict[str, Any]:
     if _filters(request) or request.query_params.get("summary_by", "func_name") != "func_name":
         raise ValueError("A summary takes no filters, and no summary_by but func_name.")
-    summary = reports.summarize(reader, request.url.path.split("/")[-2])
-    return _listing({"node_id_to_summary": summary}, 1)
+    return _listing({"node_id_to_summary": reports.summarize(reader, resource)}, 1)
 
 
 def _listing(result: object, total: int, silent: Sequence[str] = ()) -> dict[str, Any]:
@@ -96,7 +106,7 @@ def _list_logs(reader: Reader, _: Request, query: _Query) -> dict[str, list[str]
 
 
 async def read_log(request: Request) -> Response:
-    query, read = read_query(request, _Query), head_of(request).read
+    query, read = read_query(request, _LogQuery), head_of(request).read
     if query.task_id:
         return PlainTextResponse(await read(logs.of_task, query.task_id, query.lines))
     if query.actor_id:
@@ -110,12 +120,19 @@ async def get_trace(request: Request) -> Response:
     return json_reply(await head_of(request).read(trace, read_query(request, _Query).job_id))
 
 
+async def get_rows(request: Request) -> Response:
+    """For the pages, which show more than Ray's rows hold."""
+    rows, total, _ = await head_of(request).read(_select, request, read_query(request, _Query))
+    return discreet_reply(request, {"rows": rows, "total": total})
+
+
 ROUTES = [
+    Route("/api/view/rows/{resource}", get_rows),
     Route("/api/v0/logs", _in_envelope(_list_logs)),
     Route("/api/v0/logs/file", read_log),
     Route("/api/v0/tasks/timeline", get_trace),
     *(
-        Route(f"/api/v0/{kind}/summarize", _in_envelope(_summarize))
+        Route(f"/api/v0/{kind}/summarize", _in_envelope(functools.partial(_summarize, kind)))
         for kind in ("tasks", "actors", "objects")
     ),
     Route("/api/v0/{resource}", _in_envelope(_list)),

@@ -25,8 +25,7 @@ export async function select(resource, filters = {}, limit = 1000) {
     if (value)
       query.push(["filter_keys", key], ["filter_predicates", "="], ["filter_values", value]);
   }
-  const { result } = (await get(`api/v0/${resource}`, query)).data;
-  return { rows: result.result, total: result.num_filtered };
+  return get(`api/view/rows/${resource}`, query);
 }
 
 export function published(library, prefix) {

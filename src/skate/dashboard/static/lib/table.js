@@ -34,25 +34,11 @@ class DataTable extends Widget {
     this.page = Math.max(0, Math.min(this.page, Math.ceil(rows.length / pageSize) - 1));
     const first = this.page * pageSize;
     const shown = rows.slice(first, first + pageSize);
-    const line = (row) => columns.map((c) => h("td", { class: classOf(c) }, c.cell(row)));
-    const grid = h(
-      "table",
-      {},
-      h(
-        "thead",
-        {},
-        h(
-          "tr",
-          {},
-          columns.map((column) => this.heading(column)),
-        ),
-      ),
-      h(
-        "tbody",
-        {},
-        shown.map((row) => h("tr", {}, line(row))),
-      ),
-    );
+    const cells = (row) =>
+      columns.map((c) => h("td", { class: classOf(c), onpointerenter: showIfCut }, c.cell(row)));
+    const headings = columns.map((column) => this.heading(column));
+    const lines = shown.map((row) => h("tr", {}, cells(row)));
+    const grid = h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, lines));
     patch(this, [
       search && (this.data.rows.length > 10 || this.sought) && this.searchBox(),
       h("div", { class: "scroll" }, rows.length ? grid : h("p", { class: "empty" }, empty)),
@@ -107,6 +93,10 @@ class DataTable extends Widget {
       turn("Next", 1, first + shown >= count),
     );
   }
+}
+
+function showIfCut({ target }) {
+  target.title = target.scrollWidth > target.clientWidth ? target.textContent : "";
 }
 
 function classOf({ numeric, wide }) {

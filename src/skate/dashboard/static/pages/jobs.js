@@ -25,12 +25,12 @@ async function list(query) {
     .sort((a, b) => b.start_time - a.start_time);
   const columns = [
     { title: "Job", cell: (job) => cluster.idLink("jobs", idOf(job)), sort: idOf },
+    cluster.stateColumn("status"),
     {
       title: "Command",
       cell: (job) => h("code", { title: job.entrypoint }, job.entrypoint),
       wide: true,
     },
-    cluster.stateColumn("status"),
     { title: "Tasks", cell: tasks },
     cluster.valueColumn("Started", (job) => cluster.seconds(job.start_time), clock),
     cluster.valueColumn("Duration", runTime, duration),

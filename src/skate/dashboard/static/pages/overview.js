@@ -127,8 +127,8 @@ export default {
         card(["Tasks a second", range()], cluster.historyChart(samples, rates)),
         card(["Load", range()], cluster.loadChart(samples)),
       ),
-      card(["Functions", link("All tasks", "tasks")], cluster.functionTable(counts)),
       card("What waits or has failed", troubles(findings)),
+      card(["Functions", link("All tasks", "tasks")], cluster.functionTable(counts)),
       h(
         "div",
         { class: "columns" },
