@@ -183,14 +183,16 @@ def stand_ins(current):
         "Listener": listener,
         "find_token": lambda create: b"",
         "open_storage": lambda _: current().running,
-        "machine": SimpleNamespace(cpu_count=lambda: 2),
+        "machine": SimpleNamespace(cpu_count=lambda: 2, private_memory=lambda _: 0),
         "Pool": _Pool,
         "Watchdog": _nothing,
         "Environments": lambda _: SimpleNamespace(get=same, evict_unused=_nothing),
         "Board": lambda: board,
-        "Transfers": lambda _: SimpleNamespace(has=lambda _: False, node_died=_nothing),
+        "Transfers": lambda _: SimpleNamespace(
+            has=lambda _: False, node_died=_nothing, orphans=set()
+        ),
         "Store": lambda *_: SimpleNamespace(
-            fd=itertools.count(1), jobs=(), blocks=(), allocator=allocator, forget_client=_nothing
+            fd=itertools.count(1), jobs=(), blocks={}, allocator=allocator, forget_client=_nothing
         ),
     }
     log = logging.getLogger("skate")

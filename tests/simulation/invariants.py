@@ -98,6 +98,19 @@ def check_held(world, process, ids):
             require(not lost, "a held object is never freed", id, process)
 
 
+def check_drained(world, host):
+    """At the moment when control stores that a node was drained."""
+    for process in world.living_processes():
+        if process.host is host:
+            calls = [ticket for line in process.lines.values() for ticket in line.calls]
+            require(not process.busy and not calls, "a drain stops no work", process, calls)
+            actor = world.control.actors.living.get(process.actor)
+            require(not actor and not process.is_driver, "a drain ends no actor or job", process)
+        else:
+            lost = [i for i in _reachable(world, process.holds()) if home_of(i) == host.info.number]
+            require(not lost, "a drain loses no object", process, lost)
+
+
 def watch_freeing(world, node):
     sharing = node.objects.sharing
     free = sharing._freed
@@ -125,7 +138,7 @@ def watch_messages(control):
     handle = control.handle
 
     def checked(node, message):
-        if node not in control.members.books or _is_late(control, node, message):
+        if node > 0 and (node not in control.members.books or _is_late(control, node, message)):
             before = _snapshot(control)
             handle(node, message)
             require(_snapshot(control) == before, "a late message changes nothing", message)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from skate.wire import control_messages as c
 from skate.wire import messages as m
+from skate.wire import state_messages as s
 from skate.wire.framing import frame
 from skate.wire.packets import (
     FUNCTION_BIT,
@@ -83,6 +84,10 @@ class Process(Host):
             super().kill()
             self._exit_writer.send(b"")
 
+    def is_at_work(self):
+        """Whether a worker may act on what it holds. Once asked about a drain, it has no task."""
+        return self.held and not self.host.node.draining.under_way
+
     def tell(self, message, *fds):
         self.machine.note("says", data := frame(message))
         self._inbox.send((self.number, data, list(fds)))
@@ -118,6 +123,9 @@ class Process(Host):
                 check_actor_start(self.world, self, message)
                 self.busy = True
                 self._take_time(self._construct)
+            case s.Inquiry():
+                calls = sum(len(line.calls) for line in self.lines.values())
+                self.tell(s.Response(message.number, encode(calls)))
             case m.Retire():
                 self._retiring = True
                 self._go_on()
@@ -166,6 +174,7 @@ class Process(Host):
         spec = decode_spec(sock.inbound.popleft())
         self.world.note("starts", spec.ticket)
         self.busy, self.ticket = True, spec.ticket
+        self.world.started.add(spec.ticket)
         if mark is not None:
             self.marks[mark] = spec.ticket
             require(spec.task not in self.world.actor_calls, "an actor call runs at most once")
@@ -259,8 +268,16 @@ class Process(Host):
                 self._ask_for_workers(line)
             case m.Returned():
                 for ticket in news.tickets:
+                    ran = ticket in self.world.started and ticket in line.calls
+                    require(
+                        not ran or self._is_cut_off(),
+                        "a task that comes back never started",
+                        ticket,
+                    )
                     self._send_again(line, ticket)
             case m.AttemptLost():
+                crashed = news.cause is not m.Cause.NODE or self.world.dead - self.world.drained
+                require(crashed, "a drain costs no retry", news)
                 self._send_again(line, news.ticket, attempts=1)
             case m.LineBroken():
                 del self.lines[line.target]
@@ -271,6 +288,9 @@ class Process(Host):
                         self._send_again(line, ticket)
                     else:
                         self._end_call(line, ticket, FAILED)
+
+    def _is_cut_off(self):
+        return not self.world.is_living(self.host)
 
     def _send_again(self, line, ticket, attempts=0):
         if call := line.calls.pop(ticket, None):

@@ -13,6 +13,7 @@ from skate.control.books import Books
 from skate.control.control import Control
 from skate.control.packing import _Planner
 from skate.control.tasks import TaskTable
+from skate.node.draining import Draining
 from skate.objects.sharing import Sharing
 
 from .__main__ import summary
@@ -54,6 +55,8 @@ def forgetting(table):
         (TaskTable, "update", updating_regardless, "an update is conditional"),
         (_Planner, "match", _Planner.fill, "strategies are respected"),
         (Control, "restore", forgetting("epitaph"), "what has ended does not come back"),
+        (Draining, "_wanted_elsewhere", lambda _: set(), "a drain loses no object"),
+        (Draining, "_occupation", nothing, "a drain stops no work"),
         (Sharing, "give", nothing, "a held object is never freed"),
         (Sharing, "on_given_back", nothing, "nothing leaks: objects"),
     ],

@@ -1,11 +1,13 @@
 """One schedule: programs run amid faults, then all heals and settles, then everything is ended."""
 
 import contextlib
+import functools
 
 import msgspec
 
 from skate.wire import control_messages as c
 from skate.wire.records import NodeInfo
+from skate.wire.state_messages import Drain
 
 from . import invariants, settled
 from .hosts import ControlHost, NodeHost, stand_ins
@@ -31,10 +33,13 @@ class World(Machine):
         self.processes = {}
         # The nodes whose death is stored. Some may not know it yet.
         self.dead = set()
+        self.drained = set()
         # What programs have made, and what has become of it.
         self.actors, self.groups, self.tasks = [], [], []
         self.values, self.callers = {}, {}
         self.freed, self.actor_calls, self.ended = set(), set(), set()
+        # The tickets that workers have taken.
+        self.started = set()
         # Who asked to kill each process that was an actor at the time.
         self.kills = []
         self._node_count = 0
@@ -61,6 +66,9 @@ class World(Machine):
             self.stored[key] = value
             if key.startswith("node/"):
                 info = msgspec.msgpack.decode(value, type=NodeInfo)
+                if info.was_drained and info.number not in self.dead:
+                    invariants.check_drained(self, self.nodes[info.number])
+                    self.drained.add(info.number)
                 self.dead |= {info.number} if info.death else set()
 
     def play(self):
@@ -69,12 +77,15 @@ class World(Machine):
         for _ in range(3):
             self.add_node()
         self.add_driver()
-        self._drain()
+        self._run_out()
         # Each schedule has its own mix of faults and of work, so that rare combinations come up.
         faults = self.random.sample(FAULTS, self.random.randint(1, 5))
+        self._drain_chance = self.random.choice([0, 0, 0.1, 0.4])
         habits = [often * self.random.choice([0.1, 1, 1, 4]) for often in ACTIONS.values()]
         for _ in range(MOVES):
             self._move(faults, habits)
+            if self.chance(self._drain_chance):
+                self.drain_node()
             for _ in range(self.random.choice([0, 2, 8, 40])):
                 if self.events:
                     self.step()
@@ -102,14 +113,14 @@ class World(Machine):
             self.add_driver()
         else:
             users = [p for p in self.processes.values() if p.alive and p.number]
-            if users := [p for p in users if p.is_driver or p.actor or p.held]:
+            if users := [p for p in users if p.is_driver or p.actor or p.is_at_work()]:
                 user = self.random.choice(users)
                 (action,) = self.random.choices([*ACTIONS], habits)
                 self.run(user, lambda: action(user))
             else:
                 self.add_driver()
 
-    def _drain(self):
+    def _run_out(self):
         for _ in range(MOST_EVENTS_IN_AN_INSTANT):
             if not self.events:
                 return
@@ -119,7 +130,7 @@ class World(Machine):
     def _settle(self, check):
         for _ in range(PATIENCE):
             self.advance(0.5)
-            self._drain()
+            self._run_out()
             with contextlib.suppress(invariants.Broken):
                 return check(self)
         check(self)
@@ -129,7 +140,7 @@ class World(Machine):
         if not self.living_nodes():
             self.add_node()
         last = self._on(self.living_nodes()[0], NodeHost.start_driver)
-        self._drain()
+        self._run_out()
         for actor in self.control.actors.living.values():
             if actor.spec.detached:
                 last.ask(c.KillActor, actor.spec.id, True)
@@ -180,6 +191,13 @@ class World(Machine):
             host.kill()
         self.add_node()
 
+    def drain_node(self):
+        for host in self._some(h for h in self.living_nodes() if not h.node.jobs.drivers):
+            request = Drain(0, host.info.id)
+            self.control_host.post(functools.partial(self.control.handle, -1, request))
+        if len(self.living_nodes()) < 3:
+            self.add_node()
+
     def kill_worker(self):
         for process in self._some(p for p in self.processes.values() if p.busy or p.actor):
             process.kill()
@@ -214,7 +232,7 @@ class World(Machine):
             for _ in range(20 if self.control_host.alive else 0):
                 if host.info.number not in self.dead:
                     self.advance(0.2)
-                    self._drain()
+                    self._run_out()
             self.add_node()
 
     def lose_connection(self):

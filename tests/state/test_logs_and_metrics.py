@@ -12,10 +12,12 @@ from support import files_under, get, wait_until
 
 import skate as ray
 from skate.node import logs
+from skate.node.output import OutputPipe
 from skate.runtime.folding import WINDOW_SECONDS, Folder
 from skate.state import reports
 from skate.state.reader import Reader, address_here
 from skate.util import metrics, state
+from skate.wire.messages import LABEL_MARK
 from skate.wire.state_messages import Question
 
 
@@ -47,20 +49,37 @@ def test_logs_are_found_by_actor_task_and_name_on_another_node(start_cluster):
             list(state.get_log(node_id=node, filename=outside))
 
 
-def test_logs_rotate_within_a_total_and_a_follower_keeps_its_place(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("task", "every"), [(0, 1), (0, 40), (3, 1), (3, 40)])
+def test_logs_rotate_and_a_follower_keeps_its_place(tmp_path, monkeypatch, task, every):
     monkeypatch.setattr(logs, "LOG_LIMIT", 1000)
     monkeypatch.setattr(logs, "_TOTAL_LIMIT", 5000)
     files, followed = logs.Logs(str(tmp_path / "logs")), ""
-    question = Question("log", text="busy.out", position=0)
+    question = Question("log", text="busy.out", about=task)
     lines = [f"line {number}\n" for number in range(2000)]
     for number, line in enumerate(lines):
-        files.write("busy.out", {number // 7: [line]})
+        files.write("busy.out", {number // 7 % 5: [line]})
         files.write(f"other-{number // 20}.out", {0: [line]})
-        part = logs.read(*files.reading(question))
-        followed, question.position = followed + part.text, part.position
-    assert followed == "".join(lines)
+        if (number + 1) % every == 0:
+            part = logs.read(*files.reading(question))
+            followed += part.text
+            question.position, question.within = part.position, part.within
+    assert followed == "".join(line for n, line in enumerate(lines) if task in (0, n // 7 % 5))
     sizes = [path.stat().st_size for path in files_under(tmp_path)]
     assert sum(sizes) <= 5000 and max(sizes) < 1100
+
+
+def test_log_keeps_the_order_of_calls_that_take_turns(tmp_path):
+    files, (reading, writing) = logs.Logs(str(tmp_path / "logs")), os.pipe()
+    os.write(writing, b"".join(LABEL_MARK + b"%d f\n%d\n" % (n % 2, n) for n in range(4)))
+    os.close(writing)
+    OutputPipe(reading, False, lambda _: None, files).close()
+    assert logs.read(*files.reading(Question("log", text="worker-0.out"))).text == "0\n1\n2\n3\n"
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r", "\x0c\n"])
+def test_megabyte_line_passes_through_folding(end):
+    line = f"(f pid=1) {'pid=1) ' * 150_000}{end}"
+    assert Folder().fold(line, 0) == line
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -128,6 +147,22 @@ def test_metrics_add_up_across_workers_and_outlive_them(start_runtime):
     assert counters == {"/": 4, "/other": 8}
     assert [(s.value, s.counts) for s in series if s.name == "latency"] == [(12, [2, 1, 1])]
     assert {each.value for each in series if each.name == "pid"} == set(pids)
+
+
+def test_driver_leaves_the_last_values_of_its_metrics(start_cluster, start_driver):
+    cluster = start_cluster(1)
+    source = """
+        import sys
+        import skate as ray
+        from skate.util.metrics import Gauge
+
+        ray.init(sys.argv[1])
+        first, second = Gauge("level"), Gauge("level")
+        first.set(1), second.set(2), first.set(3)
+    """
+    start_driver(source, cluster.address).finish()
+    with Reader(cluster.address) as reader:
+        assert [[s.value for s in series] for series in reports.metrics(reader).values()] == [[3]]
 
 
 @pytest.mark.parametrize(

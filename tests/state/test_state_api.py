@@ -12,7 +12,9 @@ from state_commands import as_json, command, skate
 from support import MIB, get, wait_all, wait_until
 
 import skate as ray
+from skate.state.reader import Reader, address_here
 from skate.util import state
+from skate.wire.control_messages import ListTasks, TaskFilter, Tasks
 
 pytestmark = pytest.mark.usefixtures("runtime")
 
@@ -102,11 +104,19 @@ def test_filters_combine_and_a_limit_counts_only_what_matches():
         ({"filters": [("state", "=", "DONE")]}, "DONE"),
         ({"filters": [("actor_id", "=", "xyz")]}, "xyz"),
         ({"limit": -1}, "limit"),
+        ({"limit": 1e4}, "limit"),
     ],
 )
 def test_bad_query_is_named(arguments, named_in_error):
     with pytest.raises(ValueError, match=named_in_error):
         state.list_tasks(**arguments)
+
+
+@pytest.mark.parametrize("limit", [1.5, -1])
+def test_request_that_control_cannot_serve_does_not_end_the_program(limit):
+    with Reader(address_here()) as reader, pytest.raises(ConnectionError):
+        reader.ask(Tasks, ListTasks, TaskFilter(), limit)
+    assert get(echo.remote(1)) == 1
 
 
 def test_actor_is_listed_in_life_and_after_it():

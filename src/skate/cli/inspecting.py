@@ -21,7 +21,11 @@ _SHORT_NODE_ID = 12
 
 def add_common_flags(parser: argparse.ArgumentParser, formats: bool = True) -> None:
     add = parser.add_argument
-    add("--address", help="default: RAY_ADDRESS, this machine's cluster, or a running program")
+    add(
+        "--address",
+        metavar="HOST:PORT|URL",
+        help="default: RAY_ADDRESS, this machine's cluster, or a running program",
+    )
     add("--timeout", type=seconds, default=30.0, metavar="SECONDS")
     if formats:
         add("--format", choices=("default", "table", "json", "yaml"), default="default")

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from skate.autoscaler.records import Report, read_report
-from skate.cli.commands import cluster_address
 from skate.cli.tables import as_json, table
+from skate.state.finding import find_address
 from skate.state.reader import Reader
 from skate.state.status import Demand, Node, Status, summarize
 from skate.wire.shapes import IN_BYTES
@@ -24,14 +24,13 @@ Sections = dict[str, Sequence[Sequence[str]]]
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--address", metavar="HOST:PORT", help="default: RAY_ADDRESS, or this machine's cluster")
+    add("--address", metavar="HOST:PORT|URL", help="default: RAY_ADDRESS, or the cluster here")
     add("--format", choices=("text", "json"), default="text")
 
 
 def main(flags: argparse.Namespace) -> int:
-    address = cluster_address(flags.address)
-    with Reader(address) as reader:
-        status, report = summarize(address, reader.load()), read_report(reader)
+    with Reader(find_address(flags.address, clusters_only=True)) as reader:
+        status, report = summarize(reader.address, reader.load()), read_report(reader)
     if flags.format == "json":
         print(as_json({**msgspec.structs.asdict(status), "autoscaler": report}))
     else:

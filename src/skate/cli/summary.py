@@ -13,8 +13,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(flags: argparse.Namespace) -> int:
+    silent: list[str] = []
     with inspecting.open_reader(flags) as reader:
-        result = reports.summarize(reader, flags.resource)
+        result = reports.summarize(reader, flags.resource, silent)
+    inspecting.warn_of_silence(silent)
     summary = result["cluster"]["summary"]
     if flags.format in ("json", "yaml"):
         inspecting.print_data(result, flags.format)

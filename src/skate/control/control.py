@@ -86,6 +86,7 @@ class Control:
         self.groups.tick()
         self.actors.tick()
         self.demand.tick()
+        self.tasks.tick()
         self._stuck.tick()
         self._surveys.tick()
 
@@ -147,9 +148,9 @@ class Control:
         self.draining.give_up(node, reason)
 
     def job_ended(self, job: int) -> None:
+        self.tasks.job_ended(job)
         self.actors.job_ended(job)
         self.groups.job_ended(job)
-        self.tasks.job_ended(job)
         self.kv.drop_unused_packages()
 
     def _on_inventory(self, node: int, inventory: Inventory) -> None:

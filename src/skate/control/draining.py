@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 from skate.control.books import Books
 from skate.wire import state_messages as s
 from skate.wire.packets import node_of
+from skate.wire.records import DRAINED
 
 if TYPE_CHECKING:
     from skate.control.control import Control
-
-DRAINED = "was drained"
 
 
 class Draining:
@@ -58,4 +57,4 @@ class Draining:
         if message.problem:
             self._members.make_usable(node)
         else:
-            self._members.declare_dead(node, DRAINED, drained=True)
+            self._members.declare_dead(node, DRAINED)

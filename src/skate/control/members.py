@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from skate.control.books import Books
 from skate.wire import control_messages as c
 from skate.wire.packets import MOST_NODES
-from skate.wire.records import NodeInfo, Shape
+from skate.wire.records import DRAINED, NodeInfo, Shape
 from skate.wire.shapes import selects
 
 if TYPE_CHECKING:
@@ -65,7 +65,8 @@ class Membership:
         addresses = {n: (books.info.ip, books.info.port) for n, books in self.books.items()}
         control.send(info.number, c.Members(addresses))
         dead = [number for number, other in self.infos.items() if other.death]
-        return c.Joined(info.number, control.session, dead)
+        drained = [number for number in dead if self.infos[number].was_drained]
+        return c.Joined(info.number, control.session, dead, drained=drained)
 
     def hear(self, node: int) -> bool:
         """Note a sign of life, and say whether it counts: a dead node's word changes nothing."""
@@ -96,10 +97,13 @@ class Membership:
         self._unfilled.clear()
         self.room_changed = True
 
-    def declare_dead(self, node: int, reason: str, drained: bool = False) -> None:
+    def declare_dead(self, node: int, reason: str) -> None:
         if node not in self.books:
             return
         control, info = self._control, self.infos[node]
+        if reason != DRAINED:
+            # While it lives, or their results would pass for lost with no search for copies.
+            control.tasks.decode_all()
         info.death = reason
         _log.warning("The node %s at %s is dead: it %s", info.id, info.ip, reason)
         control.save(f"node/{node}", info)
@@ -109,7 +113,7 @@ class Membership:
         self._unannounced.pop(node, None)
         # Homes audit every node that the dead one may have given their objects to.
         self.announce()
-        control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}", drained))
+        control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}", info.was_drained))
         control.node_died(node, info.id, reason)
         del self.books[node]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import socket
 from collections.abc import Callable
@@ -28,16 +29,24 @@ def serve_locally(loop: Loop, control: Control) -> Callable[[int, Message], None
     numbers = itertools.count(-1, -1)
 
     def accept() -> None:
+        from skate.wire.tcp import TcpConnection
+
         with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
             sock = on_failure.enter_context(listener.accept()[0])
             system.peer_process(sock)
             on_failure.pop_all()
             number = next(numbers)
-            connections[number] = Connection(sock)
+            connections[number] = TcpConnection(sock)
 
             def on_message(message: Message) -> None:
-                if may_ask(message):
-                    control.handle(number, message)
+                try:
+                    if may_ask(message):
+                        control.handle(number, message)
+                except Exception:
+                    # The program that is being looked at goes on, whatever it was asked.
+                    logging.getLogger("skate").exception("Dropped a connection")
+                    loop.close(connections[number])
+                    on_end()
 
             def on_end() -> None:
                 del connections[number]

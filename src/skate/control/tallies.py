@@ -36,10 +36,14 @@ class Tallies:
         if not counts:
             del self._unreported[owner]
 
-    def job_ended(self, job: int) -> None:
-        for owner, counts in list(self._unreported.items()):
-            if kind_of(next(iter(counts))).job == job:
-                del self._unreported[owner]
+    def owners_of(self, job: int) -> list[int]:
+        """Return those of a job's processes that have tasks yet to report."""
+        waiting = self._unreported.items()
+        return [owner for owner, counts in waiting if kind_of(next(iter(counts))).job == job]
+
+    def owner_gone(self, owner: int, state: int) -> None:
+        for kind, count in self._unreported.pop(owner, {}).items():
+            self.add(kind, state, count)
 
     def snapshot(self) -> list[tuple[int, str, str, list[int]]]:
         totals = {key: list(counts) for key, counts in self._counts.items()}

@@ -45,6 +45,8 @@ KEPT_OF_A_JOB: Final = 1000
 KEPT_OF_ALL_JOBS: Final = 10_000
 # A subscriber that falls further behind than this is told how many updates it missed.
 QUEUED_UPDATES: Final = 10_000
+# A job ends with its driver. Its workers have this long to report the calls that they made.
+_LAST_WORDS_SECONDS: Final = 2.0
 
 _log = logging.getLogger("skate")
 _decode_rows = msgspec.msgpack.Decoder(list[TaskRow]).decode
@@ -59,6 +61,16 @@ def _count_of(batch: c.TaskRows) -> int:
 
 def _progress(row: TaskRow) -> tuple[int, int, int]:
     return row.attempt, row.state, row.spillbacks
+
+
+def _is_of_kind(wanted: c.TaskFilter, encoded: bytes) -> bool:
+    kind = kind_of(encoded)
+    return (
+        (wanted.drivers or kind.type != "DRIVER_TASK")
+        and wanted.job in (None, kind.job)
+        and wanted.actor in (None, kind.actor)
+        and wanted.function in (None, kind.function, kind.name)
+    )
 
 
 class _Subscription:
@@ -87,6 +99,9 @@ class TaskTable:
         # The node and pid of tickets that were seen running before their owner reported them.
         self._seen_running: OrderedDict[int, tuple[int, int]] = OrderedDict()
         self._subscriptions: dict[int, _Subscription] = {}
+        # The last batch of rows from each node, and when each job that has ended is to be closed.
+        self._serials: dict[int, int] = {}
+        self._closing: dict[int, float] = {}
         control.handlers |= {
             c.TaskRows: self._on_rows,
             c.ListTasks: self._on_list,
@@ -158,13 +173,18 @@ class TaskTable:
                 self._write(replace(row, state=RUNNING, node=node, pid=pid))
 
     def node_died(self, node: int, name: str) -> None:
-        self._decode_all()
         self._unsubscribe_all(lambda subscription: subscription.node == node)
-        rows = self._unfinished.values()
-        for owner in [owner for owner in self._by_owner if node_of(owner) == node]:
-            self._tallies.set_unreported(owner, {})
-        here = [row for row in rows if node in (row.node, node_of(kind_of(row.kind).owner))]
-        lost = self._mark_lost(here)
+        self._serials.pop(node, None)
+        owners = [owner for owner in self._by_owner if node_of(owner) == node]
+        for owner in owners:
+            self._tallies.owner_gone(owner, LOST)
+        rows = self._unfinished
+        lost = self._mark_lost(
+            [rows[id] for owner in owners for id in sorted(self._by_owner[owner])]
+        )
+        if not self._has_crashed(node):
+            return
+        lost += self._mark_lost([row for row in rows.values() if row.node == node])
         holding = [row for row in self._ended.values() if row.node == node and row.blocks]
 
         def finish(copies: dict[int, int]) -> None:
@@ -176,42 +196,67 @@ class TaskTable:
 
     def owner_died(self, process: int) -> None:
         self._unsubscribe_all(lambda subscription: subscription.process == process)
-        self._tallies.set_unreported(process, {})
-        for id in sorted(self._by_owner.get(process, ())):
-            self._abandon(self._unfinished[id], "Its owner died.")
+        self._abandon_calls_of(process)
 
     def reader_left(self, reader: int) -> None:
         self._unsubscribe_all(lambda subscription: subscription.node == reader)
 
     def job_ended(self, job: int) -> None:
-        for row in [row for row in self._unfinished.values() if kind_of(row.kind).job == job]:
-            self._abandon(row, "Its job ended.")
+        self._closing[job] = self._control.now + _LAST_WORDS_SECONDS
+        for owner in list(self._by_owner):
+            driver = self._unfinished.get(owner << COUNTER_BITS)
+            if driver and kind_of(driver.kind).job == job:
+                self._abandon_calls_of(owner)
+
+    def tick(self) -> None:
+        for job in [job for job, due in self._closing.items() if due <= self._control.now]:
+            del self._closing[job]
+            self._close(job)
+
+    def _close(self, job: int) -> None:
+        """Keep a few rows of a job that has ended. A detached actor's calls may go on."""
+        if not self._control.actors.outlive(job):
+            for row in [row for row in self._unfinished.values() if kind_of(row.kind).job == job]:
+                self._abandon(row)
+            for owner in self._tallies.owners_of(job):
+                self._tallies.owner_gone(owner, FAILED)
         failed, ended = (
             [row for row in reversed(rows.values()) if kind_of(row.kind).job == job]
             for rows in (self._failed, self._ended)
         )
         causes_first = sorted(failed, key=lambda row: row.error_kind == "OwnerDiedError")
-        kept = chain(causes_first[: KEPT_OF_A_JOB // 2], self._latest(ended, job))
+        kept = chain(causes_first[: KEPT_OF_A_JOB // 2], self._latest(ended, c.TaskFilter(job=job)))
         self._of_ended_jobs += sorted(islice(kept, KEPT_OF_A_JOB), key=_end_of)
         for row in (*failed, *ended):
             self._remove(row)
         self._encoded = deque(batch for batch in self._encoded if batch.job != job)
         self._encoded_count = sum(map(_count_of, self._encoded))
-        self._tallies.job_ended(job)
 
     # ---- Rows
 
-    def _abandon(self, row: TaskRow, why: str) -> None:
-        if kind_of(row.kind).type == "DRIVER_TASK":
+    def _has_crashed(self, node: int) -> bool:
+        """A node that was drained had finished its tasks, and has left their results elsewhere."""
+        info = self._control.members.infos[node]
+        return bool(info.death) and not info.was_drained
+
+    def _abandon_calls_of(self, owner: int) -> None:
+        self._tallies.owner_gone(owner, FAILED)
+        for id in sorted(self._by_owner.get(owner, ())):
+            self._abandon(self._unfinished[id])
+
+    def _abandon(self, row: TaskRow) -> None:
+        kind = kind_of(row.kind)
+        if kind.type == "DRIVER_TASK":
             self._write(replace(row, state=FINISHED))
         else:
+            why = "Its job ended." if kind.job in self._closing else "Its owner died."
             self._write(replace(row, state=FAILED, error=why, error_kind="OwnerDiedError"))
 
     def _candidates(self, wanted: c.TaskFilter) -> Iterator[TaskRow]:
         """Yield unfinished rows, then the latest to end, decoding no more than is taken."""
         if wanted.id is not None:
             if not self.get(wanted.id):
-                self._decode_all()
+                self.decode_all()
             yield from filter(None, [self.get(wanted.id)])
         else:
             yield from self._unfinished.values()
@@ -219,13 +264,17 @@ class TaskTable:
                 return
             streams: list[Iterable[TaskRow]] = [reversed(self._failed.values())]
             if wanted.state in (None, FINISHED):
-                streams.append(self._latest(reversed(self._ended.values()), wanted.job))
+                streams.append(self._latest(reversed(self._ended.values()), wanted))
             yield from heapq.merge(*streams, key=_end_of, reverse=True)
         if wanted.ended_jobs:
             yield from reversed(self._of_ended_jobs)
 
-    def _latest(self, decoded: Iterable[TaskRow], job: int | None) -> Iterable[TaskRow]:
-        batches = [batch for batch in reversed(self._encoded) if job in (None, batch.job)]
+    def _latest(self, decoded: Iterable[TaskRow], wanted: c.TaskFilter) -> Iterable[TaskRow]:
+        batches = (
+            batch
+            for batch in reversed(self._encoded)
+            if any(_is_of_kind(wanted, kind) for kind in batch.counts)
+        )
         rows = (row for batch in batches for row in reversed(_decode_rows(batch.complete)))
         fresh = (row for row in rows if not self.get(row.id))
         return heapq.merge(fresh, decoded, key=_end_of, reverse=True)
@@ -239,9 +288,12 @@ class TaskTable:
                 _log.exception("Could not mark the task %x as lost", row.id)
         return count
 
-    def _on_rows(self, _: int, batch: c.TaskRows) -> None:
-        jobs = self._control.jobs.running
-        if batch.job not in jobs and not self._control.actors.outlive(batch.job):
+    def _on_rows(self, node: int, batch: c.TaskRows) -> None:
+        control, job = self._control, batch.job
+        if 0 < batch.serial <= self._serials.get(node, 0):
+            return
+        self._serials[node] = batch.serial
+        if not (job in control.jobs.running or job in self._closing or control.actors.outlive(job)):
             return
         self._tallies.set_unreported(batch.owner, batch.unreported)
         for kind, count in batch.counts.items():
@@ -252,23 +304,22 @@ class TaskTable:
             while self._encoded_count - _count_of(self._encoded[0]) >= ENDED_KEPT:
                 self._encoded_count -= _count_of(self._encoded.popleft())
         if self._subscriptions:
-            self._decode_all()
+            self.decode_all()
         self._merge(_decode_rows(batch.changed))
 
-    def _decode_all(self) -> None:
+    def decode_all(self) -> None:
         self._encoded_count = 0
         while self._encoded:
             self._merge(_decode_rows(self._encoded.popleft().complete), counted=True)
 
     def _merge(self, rows: list[TaskRow], counted: bool = False) -> None:
         """Take an owner's word, unless the table already has something later."""
-        infos = self._control.members.infos
         for row in rows:
             counted_as = row.state if counted else None
             if seen := self._seen_running.pop(row.ticket or row.id, None):
                 row.node, row.pid = seen
                 row.state = max(row.state, RUNNING)
-            if row.node and infos[row.node].death and (row.state == RUNNING or row.blocks):
+            if row.node and (row.state == RUNNING or row.blocks) and self._has_crashed(row.node):
                 row.state, row.node = LOST, 0
             old = self.get(row.id)
             if old is None or _progress(row) > _progress(old):
@@ -315,16 +366,13 @@ class TaskTable:
                 del self._by_owner[owner]
 
     def _matches(self, wanted: c.TaskFilter, row: TaskRow) -> bool:
-        kind, info = kind_of(row.kind), self._control.members.infos.get(row.node)
+        info = self._control.members.infos.get(row.node)
         return (
             wanted.state in (None, row.state)
             and wanted.id in (None, row.id)
-            and (wanted.drivers or kind.type != "DRIVER_TASK")
             and wanted.node in (None, info.id if info else "")
-            and wanted.job in (None, kind.job)
-            and wanted.actor in (None, kind.actor)
             and wanted.parent in (None, row.parent)
-            and wanted.function in (None, kind.function, kind.name)
+            and _is_of_kind(wanted, row.kind)
         )
 
     # ---- Requests
@@ -346,7 +394,7 @@ class TaskTable:
         self._answer(node, request.request, [request.row])
 
     def _on_update(self, node: int, request: c.UpdateTask) -> None:
-        self._decode_all()
+        self.decode_all()
         changes: dict[str, object] = {"state": request.state}
         if request.node is not None:
             numbers = {info.id: info.number for info in self._control.members.infos.values()}
@@ -357,7 +405,7 @@ class TaskTable:
         )
 
     def _on_subscribe(self, node: int, request: c.Subscribe) -> None:
-        self._decode_all()
+        self.decode_all()
         self._subscriptions.setdefault(request.request, _Subscription(node, request))
         self._answer(node, request.request, [])
 

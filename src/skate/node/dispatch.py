@@ -87,7 +87,7 @@ class Dispatch:
             self._node.tasks.fail(line, error)
 
     def _on_preload(self, client: Client, hint: m.Preload) -> None:
-        self._node.pool.preload.update(hint.modules)
+        self._node.pool.add_preloads(hint.modules)
         if hint.warm_up:
             ahead = min(self._node.pool.cpus, 2 * machine.cpu_count())
             self._node.pool.start_up_to(WorkerKind(client.job.id, client.job.env, 1), ahead)

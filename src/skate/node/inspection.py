@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from skate.node.node import Node
 
 # A process that has not responded by now is taken to be holding its GIL.
-_PATIENCE_SECONDS: Final = {"stacks": 1.0, "debug": 1.0, "objects": 5.0}
+_PATIENCE_SECONDS: Final = {"stacks": 1.0, "debug": 1.0, "calls": 1.0, "objects": 5.0}
 _DUMP_SECONDS: Final = 0.1
 
 Respond = Callable[[object], None]
@@ -57,11 +57,11 @@ class Inspection:
             case "processes":
                 respond(self._processes(question.pid))
             case "objects":
-                self._ask(question, lambda found: respond(self._holdings(found)))
+                self.ask(question, lambda found: respond(self._holdings(found)))
             case "stacks":
-                self._ask(question, functools.partial(self._add_forced_stacks, respond))
+                self.ask(question, functools.partial(self._add_forced_stacks, respond))
             case "debug":
-                self._ask(question, respond)
+                self.ask(question, respond)
 
     def _machine(self) -> s.Machine:
         store, memory = self._node.objects.store, machine.Memory()
@@ -117,7 +117,7 @@ class Inspection:
             {id: size_of(entry.payload) for id, entry in entries if entry.payload},
         )
 
-    def _ask(self, question: s.Question, done: Callable[[list[s.Process]], None]) -> None:
+    def ask(self, question: s.Question, done: Callable[[list[s.Process]], None]) -> None:
         number, processes = next(self._numbers), self._processes(question.pid)
         self._rounds[number] = _Round(processes, functools.partial(done, processes))
         for process in processes:

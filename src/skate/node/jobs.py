@@ -28,6 +28,8 @@ class Jobs:
     def __init__(self, node: "Node") -> None:
         self.known: dict[int, Job] = {}
         self.drivers: dict[int, Client] = {}
+        # How many more drivers wait for control to start their jobs.
+        self.arriving = 0
         self.ended: set[int] = set()
         self._node = node
         self._loop = node.loop
@@ -53,6 +55,8 @@ class Jobs:
         def on_hello(hello: Message) -> None:
             self._loop.unwatch(connection.fd)
             assert isinstance(hello, Hello)
+            self.arriving += 1
+            self._node.draining.refuse("has a driver")
             hello.job.driver = self._node.new_process_number()
             welcome = functools.partial(self._welcome, connection, pid, hello)
             facts = (hello.job, pid, hello.entrypoint, hello.submission_id)
@@ -130,6 +134,7 @@ class Jobs:
     def _welcome(self, connection: Connection, pid: int, hello: Hello, started: JobStarted) -> None:
         node, job = self._node, hello.job
         job.id = started.job
+        self.arriving -= 1
         driver = self.drivers[job.id] = Client(self._loop, job.driver, self.learn(job), connection)
         driver.pid = pid
         try:

@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections import OrderedDict, deque
 from collections.abc import Mapping
-from typing import Final
+from typing import BinaryIO, Final
 
 from skate import system
 from skate.wire.daemon import LOG_LIMIT
@@ -56,10 +56,18 @@ class Logs:
                 paths |= {f.name: f.path for f in os.scandir(os.path.dirname(own)) if f.is_file()}
         return paths
 
-    def reading(self, question: Question) -> tuple[str, int, Question]:
-        """Return the arguments of `read`, which may then run on another thread."""
-        name = question.text
-        return self.paths().get(name, ""), self._rotated.get(name, 0), question
+    def reading(self, question: Question) -> tuple[list[tuple[BinaryIO, int]], int, Question]:
+        """Return the arguments of `read`, which may then run on another thread.
+
+        They are a log's two files with their sizes now, and the position at which those end.
+        """
+        name, paths, files = question.text, self.paths(), list[tuple[BinaryIO, int]]()
+        if name in paths:
+            with contextlib.suppress(OSError):
+                for each in (name, f"{name}.1") if name in self._rotated else (name,):
+                    file = open(paths.get(each, ""), "rb")  # noqa: SIM115 - `read` closes it
+                    files.insert(0, (file, os.fstat(file.fileno()).st_size))
+        return files, self._rotated.get(name, 0) + (files[-1][1] if files else 0), question
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)
@@ -79,22 +87,23 @@ class Logs:
         os.unlink(self._path(name))
 
 
-def read(path: str, rotated: int, question: Question) -> LogPart | None:
+def read(files: list[tuple[BinaryIO, int]], end: int, question: Question) -> LogPart | None:
     """Read the end of a log, or what follows a position in all that was ever written to it."""
-    try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            start = max((question.position or 0) - rotated, 0)
-            start = file.seek(max(start if start <= size else 0, size - 2 * LOG_LIMIT))
-            data = file.read(size - start)
-    except FileNotFoundError:
+    if not files:
         return None
-    # What precedes the first mark goes on from an earlier read, whose task is not known here.
+    position = question.position or 0
+    # A position past the end is one in a file that has since been dropped.
+    wanted, data = min(end - position if position <= end else end, 3 * LOG_LIMIT), b""
+    for file, size in reversed(files):
+        with file:
+            count = min(wanted - len(data), size)
+            data = os.pread(file.fileno(), count, size - count) + data
+    within = question.within or not question.about
     unmarked, *parts = data.split(_TASK_MARK.encode())
-    texts = [b"" if question.about else unmarked]
+    texts = [unmarked] * within
     for task, _, text in (part.partition(b"\n") for part in parts):
-        if not question.about or task == b"%d" % question.about:
+        if within := not question.about or task == b"%d" % question.about:
             texts.append(text)
     lines = b"".join(texts).splitlines(keepends=True)
     kept = lines if question.tail < 0 else deque(lines, question.tail)
-    return LogPart(b"".join(kept).decode(errors="replace"), rotated + size)
+    return LogPart(b"".join(kept).decode(errors="replace"), end, within)

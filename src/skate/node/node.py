@@ -67,7 +67,7 @@ class Node:
             m.Ping: lambda client, ping: client.tell(m.Answer(ping.request)),
             m.MoreIds: self._on_more_ids,
             m.CancelAtOwner: lambda _, message: self.tell(maker_of(message.id), message),
-            c.TaskRows: lambda _, rows: self.control.send(rows),
+            c.TaskRows: self._on_task_rows,
         }
         self.handlers |= dict.fromkeys(c.ControlRequest.__subclasses__(), self._pass_to_control)
         self.peer_handlers: dict[type[m.Message], Callable[[int, Any], None]] = {
@@ -270,6 +270,10 @@ class Node:
             self.reports.send()
         client.is_owner = True
         self.control.send(request)
+
+    def _on_task_rows(self, _: Client, rows: c.TaskRows) -> None:
+        rows.serial = self.control.outbox.sent + 1
+        self.control.send(rows)
 
     def _on_members(self, message: c.Members) -> None:
         self.peers.learn({n: a for n, a in message.addresses.items() if n not in self.peers.dead})

@@ -57,11 +57,18 @@ class OutputPipe:
                 end = "" if line.endswith((b"\n", b"\r")) else "\n"
                 text = line.decode(errors="replace") + end
                 lines.append(f"({self._label}pid={self.pid}) {text}")
+                if self._task in by_task and self._task != next(reversed(by_task)):
+                    # The calls of a concurrent actor take turns, and the log keeps their order.
+                    self._log(by_task)
+                    by_task = {}
                 by_task.setdefault(self._task, []).append(text)
             if marked:
                 task, _, name = label.decode(errors="replace").partition(" ")
                 self._task = int(task) if task.isdecimal() and len(task) <= 20 else 0
                 self._label = (name.strip() + " ").lstrip()
         if lines:
-            self._logs.write(f"worker-{self.pid}.{'err' if self._to_stderr else 'out'}", by_task)
+            self._log(by_task)
             self._emit(Output("".join(lines), self._to_stderr))
+
+    def _log(self, by_task: dict[int, list[str]]) -> None:
+        self._logs.write(f"worker-{self.pid}.{'err' if self._to_stderr else 'out'}", by_task)

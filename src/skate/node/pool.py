@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import TYPE_CHECKING, Final
 
 from skate import system
@@ -52,6 +52,14 @@ class Pool:
         self._templates[template.key] = template
         template.may_preload &= template.key not in self._no_preload
         self._loop.watch(template.connection.fd, functools.partial(self._read, template))
+
+    def add_preloads(self, modules: Collection[str]) -> None:
+        if not self.preload.issuperset(modules):
+            self.preload.update(modules)
+            # Each spare worker would import them for itself, and the template yet again.
+            for worker in self.workers.values():
+                if worker.devices is None and worker.template.may_preload and not worker.retiring:
+                    self.retire(worker, patient=False)
 
     def take(self, kind: Hashable, devices: Devices, fresh: bool) -> Worker | None:
         """Take the idle worker that was used last, and so has most in its caches."""
@@ -177,6 +185,7 @@ class Pool:
 
     def _on_forked(self, worker: Worker, pid: int, error: str) -> None:
         self._starting[worker.kind] -= 1
+        self._node.scheduler.stale = True
         worker.pid = pid
         try:
             if error:

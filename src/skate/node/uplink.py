@@ -94,7 +94,8 @@ class Uplink:
             _stop(answer.reason)
         else:
             for number in answer.dead:
-                self._node.node_died(number, "a node died while the head was out of reach")
+                reason = "a node died while the head was out of reach"
+                self._node.node_died(number, reason, number in answer.drained)
             self._use(connection)
 
 

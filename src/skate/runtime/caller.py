@@ -161,8 +161,7 @@ class Caller:
         row = replace(row, ticket=core.next_id(), state=QUEUED, node=0, blocks=())
         row.began = row.ended = row.worker = row.pid = 0
         row.retried_for = ("Its result was lost with its node.",)
-        core.journal.fresh.append(row)
-        core.journal.begin()
+        core.journal.reopen(row)
         call = Call(row.id, row.ticket, callee, callee.line, args, (), (), retries_left, 0, row)
         call.is_rerun = True
         return call

@@ -1,5 +1,6 @@
 """This process's place in a runtime, if it has one."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ call: "ContextVar[Spec | None]" = ContextVar("call", default=None)
 # Stands for all that a call's place depends on besides its options: the runtime, and the placement
 # group that the running task passes on. What was worked out under another scope is out of date.
 scope = object()
+# What has last words for the runtime, before a driver leaves it.
+farewells: list[Callable[[], None]] = []
 
 
 def enter(new: "Core | None") -> None:

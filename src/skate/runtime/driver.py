@@ -82,6 +82,8 @@ class Driver:
             gone(None)
 
         try:
+            for farewell in current.farewells:
+                farewell()
             with core.lock:
                 core.on_node_gone = on_node_gone
                 core.journal.flush()

@@ -10,7 +10,8 @@ from typing import Final
 
 WINDOW_SECONDS: Final = 5.0
 _MOST_REMEMBERED: Final = 10_000
-_LABELLED = re.compile(r"(\([^\n]*?pid=\d+\) )([^\r\n\x1f]*\S[^\r\n\x1f]*)\n")
+# It never backtracks, since a line may be a megabyte long.
+_LABELLED = re.compile(r"((?>\([^\n]*?pid=\d+\) ))(?=\s*+\S)([^\r\n\x1f]*+)\n")
 
 
 class _Seen:

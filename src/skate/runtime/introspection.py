@@ -1,4 +1,4 @@
-"""What a driver or worker says of itself when asked: its stacks, and its references."""
+"""What a driver or worker says of itself when asked: its stacks, references and calls."""
 
 import gc
 import sys
@@ -30,6 +30,10 @@ def respond(core: Core, inquiry: Inquiry) -> None:
         finding = _stacks()
     elif question.topic == "objects":
         finding = _references(core, question.about)
+    elif question.topic == "calls":
+        with core.lock:
+            core.journal.flush()
+            finding = sum(1 for _ in core.caller.unfinished())
     else:
         debugger = sys.modules.get("skate.runtime.debugger")
         finding = debugger.exchange(question.about, question.text) if debugger else []

@@ -90,6 +90,11 @@ class Journal:
         self.due = time.monotonic() + FLUSH_SECONDS
         self._core.pump.replan()
 
+    def reopen(self, row: TaskRow) -> None:
+        """Follow a new attempt at a task that the table has counted already."""
+        self._reported[row.id] = (row, -1, 0, 0)
+        self.begin()
+
     def flush(self) -> None:
         with self._core.lock:
             if self.due is not None:

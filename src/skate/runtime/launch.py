@@ -8,7 +8,7 @@ from typing import NamedTuple
 from skate import system
 from skate.exceptions import RaySystemError
 from skate.wire.connection import Connection, adopt_socket
-from skate.wire.control_messages import GetLoad, Load
+from skate.wire.control_messages import Load
 from skate.wire.messages import ConfigureControl, ConfigureNode, Launched, Message
 from skate.wire.records import NodeInfo
 
@@ -29,20 +29,10 @@ def start_node(settings: ConfigureNode, log_path: str | None = None) -> Daemon:
 
 
 def read_load(address: str) -> Load:
-    from skate.wire import tcp
-    from skate.wire.tokens import find_token
+    from skate.wire.asking import Asker
 
-    connection = tcp.connect(tcp.parse_address(address), find_token(), "reader")
-    try:
-        connection.sock.settimeout(30)
-        connection.send(GetLoad(0))
-        connection.flush(block=True)
-        load = connection.next_message()
-    finally:
-        connection.close()
-    if not isinstance(load, Load):
-        raise ConnectionError(f"The head at {address} did not answer.")
-    return load
+    with Asker(address) as asker:
+        return asker.load()
 
 
 def spawn(

@@ -105,6 +105,7 @@ class Worker:
             if patient:
                 self._finish_own_calls()
             _run_exit_handlers()
+            self.core.journal.flush()
             self.executor.functions.clear()
             gc.collect()
         for stream in (sys.stdout, sys.stderr):

@@ -4,17 +4,21 @@ import os
 
 from skate import system
 from skate.api import discovery
-from skate.state.reader import LOCAL
+from skate.state.reader import URL_SCHEMES, Reader
+from skate.wire.asking import LOCAL
+from skate.wire.state_messages import GetJobs, JobRecords
 
 
-def find_address(given: str | None) -> str:
-    """Take what was given, `RAY_ADDRESS`, this machine's cluster, or a program's own runtime."""
-    address = given if given and given != "auto" else os.environ.get("RAY_ADDRESS")
-    if address and address not in ("auto", "local"):
+def find_address(given: str | None, clusters_only: bool = False) -> str:
+    """Take what was given or the environment names, this machine's cluster, or a program's own."""
+    named = (given, os.environ.get("RAY_API_SERVER_ADDRESS"), os.environ.get("RAY_ADDRESS"))
+    if address := next((name for name in named if name and name not in ("auto", "local")), None):
+        if "://" in address and not address.startswith(URL_SCHEMES):
+            raise ValueError("The address must be an http or https URL, or the head's HOST:PORT")
         return discovery.resolve(address)
     if found := discovery.find_cluster(None):
         return found
-    runtimes = [f"{LOCAL}{pid}" for pid in system.local_runtimes()]
+    runtimes = [] if clusters_only else [f"{LOCAL}{pid}" for pid in system.local_runtimes()]
     if len(runtimes) == 1:
         return runtimes[0]
     if runtimes:
@@ -29,9 +33,6 @@ def find_address(given: str | None) -> str:
 
 
 def _program_of(address: str) -> str:
-    from skate.state.reader import Reader
-    from skate.wire.state_messages import GetJobs, JobRecords
-
     try:
         with Reader(address, timeout=1) as reader:
             return " ".join(job.entrypoint[:60] for job in reader.ask(JobRecords, GetJobs).jobs)

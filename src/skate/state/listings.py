@@ -62,7 +62,7 @@ def actors(reader: Reader, silent: list[str]) -> Iterator[rows.ActorState]:
             num_restarts=actor.restarts,
             required_resources=as_floats(actor.shape.resources),
             placement_group_id=actor.shape.group or None,
-            death_cause=actor.error or None,
+            death_cause=actor.error if actor.state == "DEAD" else None,
             start_time_ms=rows.milliseconds(actor.created),
             end_time_ms=rows.milliseconds(actor.ended),
         )

@@ -61,11 +61,13 @@ def locate(reader: Reader, resource: str, id: str, stream: str) -> Log:
 
 
 def stream(reader: Reader, log: Log, tail: int, follow: bool = False) -> Iterator[str]:
+    if type(tail) is not int or not -1 <= tail < 2**31:
+        raise ValueError(f"tail is {tail!r}; give a number of lines, or -1 for all")
     question = Question("log", text=log.name, about=log.task, tail=tail)
     while True:
         part = reader.survey(LogPart, question, log.node_id).get(log.node_id)
         if part:
-            question.position, question.tail = part.position, -1
+            question.position, question.within, question.tail = part.position, part.within, -1
             if part.text:
                 yield part.text
         elif log.name not in names(reader, log.node_id) and not log.optional:

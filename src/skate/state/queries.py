@@ -62,12 +62,12 @@ def row_type(resource: str) -> type[Row]:
 
 def check(resource: str, filters: Sequence[Filter], limit: int) -> None:
     keys = row_type(resource).__struct_fields__
-    if not 0 <= limit <= MOST_ROWS:
-        raise ValueError(f"limit is {limit}; use 0 to {MOST_ROWS:,}")
+    if type(limit) is not int or not 0 <= limit <= MOST_ROWS:
+        raise ValueError(f"limit is {limit!r}; use 0 to {MOST_ROWS:,}")
     for item in filters:
         if isinstance(item, str) or len(item) != 3 or item[1] not in ("=", "!="):
             raise ValueError(f"{item!r} is not a filter; use (key, '=' or '!=', value)")
-        if item[0].lower() not in keys:
+        if str(item[0]).lower() not in keys:
             raise ValueError(f"{resource} have no key {item[0]!r}; use one of {', '.join(keys)}")
 
 

@@ -1,90 +1,50 @@
 """A connection to control for those who only look, and are neither a node nor a job."""
 
-import itertools
-import os
-import socket
-import threading
+import re
 from collections.abc import Callable
-from typing import Final, Self, TypeVar
+from typing import Final, TypeVar
 
 import msgspec
 
-from skate import system
+from skate.exceptions import GetTimeoutError
 from skate.wire import control_messages as c
 from skate.wire import state_messages as s
-from skate.wire import tcp
-from skate.wire.connection import Connection
+from skate.wire.asking import LOCAL, Asker, Channel
 from skate.wire.ids import NUMBER_SIZE, BaseID, JobID
-from skate.wire.messages import Answer, Request
 from skate.wire.records import user_space
-from skate.wire.tokens import find_token
 
-A = TypeVar("A", bound=Answer)
 T = TypeVar("T")
 Text = str | bytes
 
-# A cluster of one has no port. It is named by the pid of its node.
-LOCAL: Final = "local:"
-_PATIENCE_SECONDS: Final = 30.0
+URL_SCHEMES: Final = ("http://", "https://")
 
 
-def address_here() -> str:
+def address_here(timeout: float = 30) -> str:
     """Return the address of this process's runtime, once that has heard of all its calls."""
     from skate.api import session
 
     core = session.core()
+    address = core.address or f"{LOCAL}{core.node.pid}"
     core.journal.flush()
-    core.link.ask(c.Keys, c.KvList, b"", b"", False)
-    return core.address or f"{LOCAL}{core.node.pid}"
+    try:
+        core.link.ask(s.Session, s.GetSession, timeout=timeout)
+    except GetTimeoutError:
+        raise ConnectionError(f"The head at {address} did not answer.") from None
+    return address
 
 
-class Reader:
-    """It connects on first use, and again after a failure. Threads may share one."""
+class Reader(Asker):
+    """Its address is control's, or the URL of the head's server."""
 
-    def __init__(self, address: str, timeout: float = _PATIENCE_SECONDS) -> None:
-        self.address = address
-        self._timeout = timeout
-        self._connection: Connection | None = None
+    def __init__(self, address: str, timeout: float = 30) -> None:
+        # A URL may hold a proxy's password, which is not to be shown.
+        super().__init__(re.sub("//[^/]*@", "//", address), timeout)
+        self._url = address if address.startswith(URL_SCHEMES) else ""
         self._session = b""
-        self._lock = threading.RLock()
-        # Control tells a request that is sent again by its id, so no two readers may share one.
-        self._ids = itertools.count(int.from_bytes(os.urandom(7)))
-
-    def ask(
-        self, expect: type[A], kind: Callable[..., Request], *fields: object, patient: bool = False
-    ) -> A:
-        with self._lock:
-            # Control says nothing unasked, so this means that it has hung up since.
-            if self._connection and system.await_readable(self._connection.fd, 0):
-                self.close()
-            try:
-                connection = self._connection = self._connection or self._connect()
-                connection.sock.settimeout(None if patient else self._timeout)
-                connection.send(kind(next(self._ids), *fields))
-                connection.flush(block=True)
-                answer = connection.next_message()
-                if not isinstance(answer, expect):
-                    raise ConnectionError(f"The head at {self.address} did not answer.")
-            except BaseException as error:
-                self.close()
-                if isinstance(error, TimeoutError):
-                    raise ConnectionError(f"The head at {self.address} is silent.") from None
-                raise
-            return answer
 
     def close(self) -> None:
-        if connection := self._connection:
-            self._connection, self._session = None, b""
-            connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def load(self) -> c.Load:
-        return self.ask(c.Load, c.GetLoad)
+        self._session = b""
+        super().close()
 
     def drain(self, node_id: str) -> str:
         """Stop an idle node without loss, or else say what it is doing."""
@@ -130,17 +90,12 @@ class Reader:
     def kv_del(self, key: Text, namespace: Text = "", prefix: bool = False) -> int:
         return len(self.ask(c.Keys, c.KvDelete, *_place(namespace, key), prefix).keys)
 
-    def _connect(self) -> Connection:
-        if not self.address.startswith(LOCAL):
-            return tcp.connect(tcp.parse_address(self.address), find_token(), "reader")
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.connect(system.reader_address(int(self.address.removeprefix(LOCAL))))
-            system.peer_process(sock)
-        except (OSError, ValueError):
-            sock.close()
-            raise ConnectionError(f"No runtime of yours is running at {self.address}") from None
-        return Connection(sock)
+    def _connect(self) -> Channel:
+        if not self._url:
+            return super()._connect()
+        from skate.state.tunnel import Tunnel
+
+        return Tunnel(self._url, self.address, self._timeout)
 
 
 def job_hex(job: int) -> str:

@@ -7,6 +7,7 @@ import msgspec
 
 from skate.state import listings, queries
 from skate.state.reader import Reader, job_hex
+from skate.state.rows import ObjectState
 from skate.wire import state_messages as s
 from skate.wire.records import TASK_STATES
 
@@ -66,10 +67,12 @@ def stacks(reader: Reader, node_id: str = "", pid: int = 0) -> list[Stack]:
     return result
 
 
-def summarize(reader: Reader, resource: str) -> dict[str, Any]:
-    """Return counts in the layout of Ray's summaries."""
-    summarize_one = {"tasks": _of_tasks, "actors": _of_actors, "objects": _of_objects}[resource]
-    return {"cluster": summarize_one(reader)}
+def summarize(reader: Reader, resource: str, silent: list[str] | None = None) -> dict[str, Any]:
+    """Return counts in the layout of Ray's summaries. Those who do not respond join `silent`."""
+    if resource == "objects":
+        rows = listings.objects(reader, [] if silent is None else silent)
+        return {"cluster": _of_objects(list(rows))}
+    return {"cluster": {"tasks": _of_tasks, "actors": _of_actors}[resource](reader)}
 
 
 def _of_tasks(reader: Reader) -> dict[str, Any]:
@@ -97,8 +100,7 @@ def _of_actors(reader: Reader) -> dict[str, Any]:
     return {"summary": summary, "total_actors": len(actors), "summary_by": "class"}
 
 
-def _of_objects(reader: Reader) -> dict[str, Any]:
-    rows = list(listings.objects(reader, []))
+def _of_objects(rows: list[ObjectState]) -> dict[str, Any]:
     sizes = {row.object_id: row.object_size or 0 for row in rows}
     totals = {"total_objects": len(sizes), "total_size_mb": sum(sizes.values()) / 2**20}
     counts = {

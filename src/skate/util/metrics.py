@@ -45,10 +45,12 @@ class Metric:
             if not _TAG_KEY.fullmatch(key):
                 raise ValueError(f"{key!r} cannot be a tag's key; use letters, digits and _")
         self._name = name
-        self._description = str(description)
+        self._description = _encodable(str(description))
         self._tag_keys = tag_keys or ()
         self._default_tags: dict[str, str] = {}
         self._boundaries: list[float] = []
+        # Objects that stand for one metric share its series, or an older value could be sent last.
+        self._identity = f"{self._kind} {name} {self._tag_keys}"
 
     def set_default_tags(self, default_tags: Mapping[str, str]) -> Self:
         self._check(default_tags)
@@ -74,12 +76,12 @@ class Metric:
     def _series(self, tags: Tags) -> Series:
         """Call this under the lock."""
         tags = {**self._default_tags, **tags} if tags else self._default_tags
-        key = (self, *tags.items())
+        key = (self._identity, frozenset(tags.items()))
         if (series := _unsent.get(key)) is None:
             self._check(tags)
             if missing := [name for name in self._tag_keys if name not in tags]:
                 raise ValueError(f"{self._name} needs a value for the tag {missing[0]!r}")
-            text = {k: v.encode(errors="backslashreplace").decode() for k, v in tags.items()}
+            text = {k: _encodable(v) for k, v in tags.items()}
             counts = [0] * (len(self._boundaries) + 1) if self._boundaries else []
             series = _unsent[key] = Series(
                 self._name, self._kind, self._description, text, 0.0, self._boundaries, counts
@@ -122,6 +124,7 @@ class Histogram(Metric):
         self._boundaries = self.boundaries = list(map(_number, boundaries or ()))
         if not boundaries or not all(a < b for a, b in pairwise([0, *self.boundaries, math.inf])):
             raise ValueError(f"boundaries are {boundaries}; give positive numbers that rise")
+        self._identity += str(self._boundaries)
 
     def observe(self, value: float, tags: Tags = None) -> None:
         value = _number(value)
@@ -133,6 +136,10 @@ class Histogram(Metric):
     @property
     def info(self) -> dict[str, Any]:
         return super().info | {"boundaries": self.boundaries}
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _number(value: object) -> float:
@@ -168,4 +175,5 @@ def _forget_parent() -> None:
     _lock, _unsent, _sender = threading.RLock(), {}, None
 
 
+current.farewells.append(_send)
 os.register_at_fork(after_in_child=_forget_parent)

@@ -30,6 +30,8 @@ class Joined(Message):
     session: bytes
     dead: list[int]
     tls: bool = False
+    # Those of the dead that were drained.
+    drained: list[int] = []
 
 
 class Expelled(Message):
@@ -355,6 +357,8 @@ class TaskRows(Message):
     counts: dict[bytes, int] = {}
     unreported: dict[bytes, int] = {}
     owner: int = 0
+    # Rises with each that a node passes on, so that one which is sent again is not counted again.
+    serial: int = 0
 
 
 class TaskFilter(msgspec.Struct, omit_defaults=True):

@@ -101,6 +101,9 @@ class JobRecord(msgspec.Struct):
     ended: float = 0.0
 
 
+DRAINED: Final = "was drained"
+
+
 class NodeInfo(msgspec.Struct):
     id: str
     ip: str
@@ -123,6 +126,10 @@ class NodeInfo(msgspec.Struct):
     number: int = 0
     # Why it is dead; empty while it lives.
     death: str = ""
+
+    @property
+    def was_drained(self) -> bool:
+        return self.death == DRAINED
 
 
 class ActorSpec(msgspec.Struct):

@@ -72,7 +72,9 @@ class TaskCounts(Answer):
 # ---- Surveys
 
 
-Topic = Literal["machine", "processes", "objects", "stacks", "debug", "logs", "log", "metrics"]
+Topic = Literal[
+    "machine", "processes", "objects", "calls", "stacks", "debug", "logs", "log", "metrics"
+]
 
 
 class Question(msgspec.Struct, omit_defaults=True):
@@ -86,6 +88,8 @@ class Question(msgspec.Struct, omit_defaults=True):
     # How many last lines of a log, or -1 for all; or else from where in it to go on.
     tail: int = -1
     position: int | None = None
+    # Whether the task that it is about was printing at that position.
+    within: bool = False
 
 
 class Survey(ControlRequest):
@@ -170,6 +174,7 @@ class Stop(msgspec.Struct):
 class LogPart(msgspec.Struct):
     text: str
     position: int
+    within: bool
 
 
 class Series(msgspec.Struct, array_like=True):
@@ -213,11 +218,12 @@ class Vacated(Message):
 
 
 class Shelter(Message):
-    """From a node that is leaving: copy its blocks, which are of this size in all."""
+    """From a node that is leaving: copy its blocks."""
 
-    blocks: list[int]
-    size: int
+    attempt: int
+    sizes: dict[int, int]
 
 
 class Sheltered(Message):
+    attempt: int
     problem: str

@@ -4,20 +4,46 @@ With no `address`, each function looks at this program's own runtime, or else at
 `skate` command would find. Rows always have every key, whatever `detail` says.
 """
 
+import contextlib
 import fnmatch
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from skate.exceptions import AuthenticationError
 from skate.runtime import current
 from skate.state import logs, queries, reports
 from skate.state.finding import find_address
 from skate.state.reader import Reader, address_here
-from skate.util.state.exception import RayStateApiException
+from skate.util.state.exception import RayStateApiException, ServerUnavailable
 
 
-def _reader(address: str | None, timeout: float) -> Reader:
+@contextlib.contextmanager
+def _reader(address: str | None, timeout: float) -> Iterator[Reader]:
     here = current.core and address in (None, "auto", "local", current.core.address)
-    return Reader(address_here() if here else find_address(address), timeout)
+    try:
+        with Reader(address_here(timeout) if here else find_address(address), timeout) as reader:
+            yield reader
+    except AuthenticationError:
+        raise
+    except ConnectionError as error:
+        raise ServerUnavailable(str(error)) from None
+
+
+def _require_all(resource: str, silent: Sequence[str]) -> None:
+    if silent:
+        raise RayStateApiException(
+            f"No response from {', '.join(silent)}. For the other {resource}, "
+            "pass raise_on_missing_output=False"
+        )
+
+
+def _as_hex(id: Any) -> str:
+    if isinstance(id, str):
+        return id
+    if not hasattr(id, "hex"):
+        raise TypeError(f"An id is a string of hex digits, not {type(id).__name__}")
+    return str(id.hex())
 
 
 def _lister(resource: str) -> Callable[..., list[Any]]:
@@ -31,11 +57,8 @@ def _lister(resource: str) -> Callable[..., list[Any]]:
     ) -> list[Any]:
         with _reader(address, timeout) as reader:
             rows, _, silent = queries.select(reader, resource, filters or (), limit)
-        if silent and raise_on_missing_output:
-            raise RayStateApiException(
-                f"No response from {', '.join(silent)}. For the other {resource}, "
-                "pass raise_on_missing_output=False"
-            )
+        if raise_on_missing_output:
+            _require_all(resource, silent)
         return rows
 
     return list_rows
@@ -46,7 +69,7 @@ def _getter(resource: str) -> Callable[..., Any]:
         if resource == "tasks" and hasattr(id, "task_id"):
             id = id.task_id()
         with _reader(address, timeout) as reader:
-            return queries.get(reader, resource, id if isinstance(id, str) else id.hex())
+            return queries.get(reader, resource, _as_hex(id))
 
     return get_row
 
@@ -55,8 +78,12 @@ def _summarizer(resource: str) -> Callable[..., dict[str, Any]]:
     def summarize(
         address: str | None = None, timeout: float = 30, raise_on_missing_output: bool = True
     ) -> dict[str, Any]:
+        silent: list[str] = []
         with _reader(address, timeout) as reader:
-            return reports.summarize(reader, resource)
+            summary = reports.summarize(reader, resource, silent)
+        if raise_on_missing_output:
+            _require_all(resource, silent)
+        return summary
 
     return summarize
 
@@ -81,7 +108,7 @@ def explain(id: Any = None, address: str | None = None, timeout: float = 30) -> 
 
     id = getattr(id, "_actor_id", getattr(id, "id", id))
     with _reader(address, timeout) as reader:
-        return "\n\n".join(explain(reader, id if isinstance(id, str | None) else id.hex()))
+        return "\n\n".join(explain(reader, None if id is None else _as_hex(id)))
 
 
 def list_logs(
@@ -112,7 +139,11 @@ def get_log(
     tail: int = -1,
     timeout: float = 30,
     suffix: str = "out",
-) -> Iterator[str]:
+    encoding: str | None = "utf-8",
+    errors: str | None = "strict",
+    filter_ansi_code: bool = False,
+) -> Iterator[str | bytes]:
+    """Yield text, or bytes if `encoding` is None. What was not UTF-8 has been replaced already."""
     with _reader(address, timeout) as reader:
         if actor_id or task_id:
             resource = "tasks" if task_id else "actors"
@@ -123,4 +154,6 @@ def get_log(
             log = logs.Log(logs.choose_node(reader, node_id, node_ip), filename)
         else:
             raise ValueError("get_log needs a filename, an actor_id, a task_id or a pid")
-        yield from logs.stream(reader, log, tail, follow)
+        for text in logs.stream(reader, log, tail, follow):
+            data = (re.sub(r"\x1b\[[0-9;]*m", "", text) if filter_ansi_code else text).encode()
+            yield data.decode(encoding, errors or "strict") if encoding else data
