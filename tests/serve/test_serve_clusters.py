@@ -3,12 +3,14 @@
 import asyncio
 import os
 import socket
+import ssl
 import subprocess
+import time
 
 import httpx
 import pytest
 from serve_support import Traffic, controller, fetch, free_port, pid_of, pids, replicas
-from support import PATIENCE, is_running, kill, wait_until
+from support import MOMENT, PATIENCE, is_running, kill, wait_until
 
 import skate as ray
 from skate import serve
@@ -70,9 +72,17 @@ def test_proxies_share_a_port_restart_and_leave_nothing_at_shutdown(start_runtim
         fetch(port)
 
 
-def test_tls_a_root_path_and_a_timeout(start_runtime, tmp_path):
-    import ssl
+def test_a_handle_starts_no_runtime_after_its_own_has_ended(start_runtime):
+    start_runtime()
+    serve.start("Disabled")
+    handle = serve.run(serve.deployment(lambda: "answer").bind())
+    assert handle.remote().result() == "answer"
+    ray.shutdown()
+    time.sleep(3 * MOMENT)
+    assert not ray.is_initialized()
 
+
+def test_tls_a_root_path_and_a_timeout(start_runtime, tmp_path):
     key, certificate = str(tmp_path / "key"), str(tmp_path / "certificate")
     request = (
         "openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -addext subjectAltName=IP:127.0.0.1"

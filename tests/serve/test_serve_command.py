@@ -33,6 +33,7 @@ class Arguments(BaseModel):
 class Greeter:
     def __init__(self, mark):
         self.name, self.mark = "world", mark
+        serve.metrics.Counter("greeters").inc()
 
     def reconfigure(self, config):
         self.name = config["name"]
@@ -105,8 +106,12 @@ def test_build_deploy_status_config_and_shutdown(project, head):
             refused = client.put(path, json={"applications": []} | change)
             assert refused.status_code == 400 and named in refused.text
         assert client.get("/api/ray/version").json()["ray_version"] == "2.61.0"
-        counter = "ray_serve_num_http_requests"
-        wait_until(lambda: counter in client.get("/metrics").text, "requests are counted")
+        names = (
+            "ray_serve_num_http_requests",
+            "ray_serve_deployment_request_counter",
+            "ray_greeters",
+        )
+        wait_until(lambda: all(n in client.get("/metrics").text for n in names), "metrics arrive")
 
     status = yaml.safe_load(run("status", "-a", head))["applications"]
     assert status["app1"]["deployments"]["Greeter"]["replica_states"] == {"RUNNING": 1}

@@ -11,6 +11,7 @@ from support import MIB, MOMENT, PATIENCE, wait_until
 import skate as ray
 from skate import serve
 from skate.serve.exceptions import BackPressureError, RayServeException, RequestCancelledError
+from skate.serve.traffic import replica
 
 pytestmark = pytest.mark.usefixtures("http")
 
@@ -148,6 +149,46 @@ def test_requests_avoid_a_replica_that_another_caller_has_filled(gate):
     assert answers == pids("works") - {busy}
     gate.open()
     assert ray.get(other) == busy
+
+
+def test_requests_avoid_a_replica_whose_loop_is_blocked(gate):
+    @serve.deployment(num_replicas=2)
+    async def blocks(waits):
+        if waits:
+            gate.pass_through()
+        return os.getpid()
+
+    handle = serve.run(blocks.bind())
+    other = ray.remote(lambda handle: handle.remote(True).result()).remote(handle)
+    (blocked,) = gate.wait_for_arrivals()
+    assert blocked not in {handle.remote(False).result(timeout_s=PATIENCE) for _ in range(4)}
+    gate.open()
+    ray.get(other)
+
+
+def test_a_replica_forgets_idle_callers_and_ends_the_streams_of_dead_ones():
+    @serve.deployment(max_ongoing_requests=1)
+    class Impatient:
+        def __init__(self):
+            replica._HEARTBEAT_SECONDS, replica._ABANDONED_SECONDS = 0.02, 0.5
+
+        async def __call__(self):
+            return "answered"
+
+        async def endless(self):
+            while True:
+                yield bytes(MIB)
+
+    @ray.remote(max_retries=0)
+    def dies(handle):
+        next(stream := handle.options(stream=True).endless.remote())
+        os._exit(bool(stream))
+
+    handle = serve.run(Impatient.bind())
+    assert handle.remote().result() == "answered"
+    ray.wait([dies.remote(handle)])
+    time.sleep(MOMENT)
+    assert handle.remote().result(timeout_s=PATIENCE) == "answered"
 
 
 def test_an_answer_does_not_wait_for_the_next_request_to_unblock_the_loop(gate):

@@ -245,6 +245,16 @@ def test_fastapi_routes_lifespan_and_websockets(http, port, runs):
                     await socket.send_text(f"{socket.state.greeting} {await socket.receive_text()}")
             runs.write("left")
 
+        @app.websocket("/ticks")
+        async def ticks(self, socket: WebSocket):
+            await socket.accept()
+            try:
+                while True:
+                    await socket.send_text("tick")
+                    await asyncio.sleep(0.01)
+            finally:
+                runs.write("silent")
+
     handle = serve.run(Shop.bind(3), route_prefix="/shop")
     assert http.post("/shop/total/tea", json={"count": 2}).json() == {"tea": 6}
     assert runs.wait_for(1) == ["background"]
@@ -257,5 +267,8 @@ def test_fastapi_routes_lifespan_and_websockets(http, port, runs):
             talk.send(word)
             assert talk.recv(PATIENCE) == f"hello {word}"
     assert runs.wait_for(2)[1] == "left"
+    with connect_websocket(f"ws://127.0.0.1:{port}/shop/ticks", proxy=None) as ticks:
+        assert ticks.recv(PATIENCE) == "tick"
+    assert runs.wait_for(3)[2] == "silent"
     serve.delete("default")
-    assert runs.read()[2] == "shutdown"
+    assert runs.read()[3] == "shutdown"

@@ -4,6 +4,8 @@
 exist. docs/serve.md says how they fit together.
 """
 
+import importlib
+
 from skate.alias.missing import missing_attribute
 from skate.serve.api import (
     RunTarget,
@@ -48,4 +50,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "metrics":
+        return importlib.import_module("skate.serve.metrics")
     missing_attribute(__name__, name)

@@ -34,7 +34,7 @@ def ingress(app: Any = None) -> Callable[..., Any]:
             if _is_method_of(cls, route.endpoint) and not hasattr(route.endpoint, "of_instance"):
                 routes[index] = _with_endpoint(route, _of_instance(route.endpoint))
         names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-        return type(cls)(cls.__name__, (cls,), {**names, _APP: (app,)})
+        return type(cls.__name__, (cls,), {**names, _APP: (app,)})
 
     return decorate
 

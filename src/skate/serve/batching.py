@@ -174,7 +174,7 @@ async def _read_stream(item: _Item) -> AsyncIterator[Any]:
     stream = item.stream
     assert stream
     # A reader that waits has emptied the queue, so there is room for the mark that wakes it.
-    item.future.add_done_callback(lambda _: stream.full() or stream.put_nowait(_END))
+    item.future.add_done_callback(lambda _: None if stream.full() else stream.put_nowait(_END))
     try:
         while not (item.future.done() and stream.empty()):
             if (result := await stream.get()) is not _END:

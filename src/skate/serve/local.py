@@ -1,8 +1,7 @@
 """Local testing: an application's replicas as objects in this process, with no runtime."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from types import SimpleNamespace
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from skate.serve import handle
@@ -19,8 +18,10 @@ from skate.serve.traffic.servable import Servable
 
 class _OneReplica(Directory):
     def __init__(self, replica: Replica, capacity: int) -> None:
-        call = SimpleNamespace(remote=lambda *args: home.spawn(replica.exchange(*args)))
-        self._membership = Membership((Member("local", SimpleNamespace(exchange=call), capacity),))
+        self._membership = Membership((Member("local", replica, capacity),))
+
+    def exchange_with(self, replica: Replica) -> Callable[..., Any]:
+        return lambda *args: home.spawn(replica.exchange(*args))
 
     async def follow(self, key: Key) -> AsyncIterator[Any]:
         yield self._membership

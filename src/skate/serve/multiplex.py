@@ -80,7 +80,7 @@ def multiplexed(func: Any = None, max_num_models_per_replica: int = 3) -> Any:
 
 async def finalize(value: Any) -> None:
     """Run a model's or a deployment's `__del__` now, and await it if it is async."""
-    cls = type(value)
+    cls: Any = type(value)
     if not inspect.isfunction(destructor := getattr(cls, "__del__", None)):
         return
     try:

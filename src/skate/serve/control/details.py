@@ -4,11 +4,13 @@ from typing import Any, Final
 
 import msgspec
 
+from skate.engine import ray
 from skate.serve.control.application import App
 from skate.serve.control.replicas import actor_name
 from skate.serve.control.rollout import Rollout
 from skate.serve.control.store import State
 from skate.serve.schema import DeploymentStatus, ProxyStatus
+from skate.serve.traffic.protocol import CONTROLLER
 
 _TRIGGERS: Final = {
     DeploymentStatus.UPDATING: "CONFIG_UPDATE_STARTED",
@@ -19,8 +21,13 @@ _TRIGGERS: Final = {
 
 
 def describe(state: State, proxies: dict[str, ProxyStatus], now: float) -> dict[str, Any]:
-    http = state.http
+    http, here = state.http, ray.get_runtime_context()
     return {
+        "controller_info": {
+            "actor_name": CONTROLLER,
+            "actor_id": here.get_actor_id(),
+            "node_id": here.get_node_id(),
+        },
         "proxy_location": state.proxy_location.value,
         "http_options": {
             name: getattr(http, name) for name in ("host", "port", "root_path", "request_timeout_s")

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from skate.engine import ray
 from skate.serve.config import ProxyLocation
-from skate.serve.control.replicas import find_actor
+from skate.serve.control.replicas import find_actor, strategies
 from skate.serve.control.store import ProxyRecord, State
 from skate.serve.schema import ProxyStatus
 from skate.serve.traffic import home, proxy
@@ -133,7 +133,7 @@ class Proxies:
         return False
 
     def _create(self, name: str, record: ProxyRecord) -> Any:
-        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(record.node, False)
+        here = strategies.NodeAffinitySchedulingStrategy(record.node, False)
         named = {"name": name, "namespace": NAMESPACE, "lifetime": "detached"}
         options = {"num_cpus": self._state.http.num_cpus, "scheduling_strategy": here, **named}
         controller = ray.get_runtime_context().current_actor

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import importlib
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
-from skate.engine import ray
+from skate.engine import NAME, ray
 from skate.serve.context import DeploymentID, ReplicaID
 from skate.serve.control.records import Action, Replica, Verb, Version
 from skate.serve.control.rollout import Rollout
 from skate.serve.traffic import home
 from skate.serve.traffic import replica as replica_actor
 from skate.serve.traffic.protocol import NAMESPACE
+
+strategies = importlib.import_module(f"{NAME}.util.scheduling_strategies")
 
 # How long a dead replica's tombstone gets to start, and to hand back the calls that were unread.
 _TOMBSTONE_SECONDS: Final = 1.0
@@ -96,7 +99,7 @@ class Keeper:
                 lifetime="detached",
                 bundle_label_selector=selectors,
             )
-            strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
+            strategy = strategies.PlacementGroupSchedulingStrategy
             options["scheduling_strategy"] = strategy(group, 0, True)
         named = {"name": self._name, "namespace": NAMESPACE, "lifetime": "detached"}
         return replica_actor.actor_class().options(**options, **named).remote(self._id)

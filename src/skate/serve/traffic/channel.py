@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _HELD_CALLS: Final = 2
 # User code that keeps the loop for this long is taken to block it.
 BLOCKING_SECONDS: Final = 0.001
+# Once a stream has made so many items without a pause, its further ones go out in groups.
+_BURST: Final = 8
 
 
 async def let_answers_out() -> None:
@@ -39,6 +41,7 @@ class Job(RequestContext):
     """A request in a replica."""
 
     __slots__ = (
+        "_burst",
         "_change",
         "_credit",
         "_inputs",
@@ -68,6 +71,7 @@ class Job(RequestContext):
         self.converses = False
         self._credit = WINDOW
         self._sent_at = 0.0
+        self._burst = 0
         self._inputs: deque[Any] | None = None
         self._change: asyncio.Event | None = None
 
@@ -82,8 +86,16 @@ class Job(RequestContext):
         self._credit -= weight(item)
         self.post(ITEM, item)
         # The user's code may block the loop until its next item, and this one must be out by then.
-        slow = self._sent_at and monotonic() - self._sent_at > BLOCKING_SECONDS
-        await (let_answers_out() if slow else asyncio.sleep(0))
+        now = monotonic()
+        if self._sent_at and now - self._sent_at > BLOCKING_SECONDS:
+            self._burst = 0
+            await let_answers_out()
+        else:
+            self._burst += 1
+            if self._burst > _BURST and self._burst % (4 * _BURST):
+                self._sent_at = now
+                return
+            await asyncio.sleep(0)
         self._sent_at = monotonic()
 
     async def receive(self) -> Any:

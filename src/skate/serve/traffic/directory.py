@@ -5,6 +5,7 @@ Neither is on the path of a request, so traffic flows while the controller is aw
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator, Callable
 from time import monotonic
@@ -31,30 +32,43 @@ def session() -> str | None:
     return ray.get_runtime_context().get_worker_id() if ray.is_initialized() else None
 
 
+def _call(method: Any, *args: Any) -> Any:
+    """Call an actor from the background, where the program may have ended its runtime meanwhile."""
+    if not ray.is_initialized():
+        raise ConnectionError("The runtime has been shut down")  # The call would start another.
+    return method.remote(*args)
+
+
 class Directory:
     def __init__(self, controller: Any) -> None:
         self._controller = controller
-        self._session = session()
 
     async def follow(self, key: Key) -> AsyncIterator[Any]:
         """Yield what the controller publishes under a key, and then each change."""
-        seen = None
-        while session() == self._session:
+        seen, failures = None, 0
+        while True:
             try:
-                stamp, value = await self._controller.watch.remote(key, seen)
-            except Exception:
-                await asyncio.sleep(_RETRY_SECONDS)
-                with contextlib.suppress(ray.exceptions.RayError):
-                    if session() == self._session:
+                stamp, value = await _call(self._controller.watch, key, seen)
+            except ray.exceptions.RayActorError:
+                # The first failure may be the end of the runtime, which the next call will show.
+                if (failures := failures + 1) > 1:
+                    with contextlib.suppress(ray.exceptions.RayError):
                         self._controller = find_controller() or self._controller
+                await asyncio.sleep(_RETRY_SECONDS)
                 continue
+            except (ray.exceptions.RayError, ConnectionError, ValueError):
+                return
+            failures = 0
             if stamp != seen:
                 seen = stamp
                 yield value
 
+    def exchange_with(self, replica: Any) -> Callable[..., Any]:
+        return functools.partial(_call, replica.exchange)
+
     async def report(self, key: Key, router: bytes, load: float, queued: int, new: int) -> None:
         with contextlib.suppress(Exception):
-            await self._controller.report_load.remote(key, router, load, queued, new)
+            await _call(self._controller.report_load, key, router, load, queued, new)
 
 
 class LoadMeter:

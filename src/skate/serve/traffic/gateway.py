@@ -15,7 +15,7 @@ from skate.serve.traffic.directory import Directory
 from skate.serve.traffic.link import Request
 from skate.serve.traffic.logs import logger
 from skate.serve.traffic.meters import ProxyMeters
-from skate.serve.traffic.protocol import CREDIT, INPUT, Key, new_request_id, weight
+from skate.serve.traffic.protocol import CREDIT, INPUT, Key, new_request_id, uncopied, weight
 from skate.serve.traffic.responses import Whole, status_for, whole
 from skate.serve.traffic.router import Router
 
@@ -59,7 +59,7 @@ class _Relay(Request):
         self.began = monotonic()
         self._router = router
         self._receive = receive
-        self._items: deque[dict[str, Any]] | None = None
+        self._items: deque[Any] | None = None
         # What to answer, unless a response has begun.
         self._ending: Whole | None = None
         self._change: asyncio.Future[None] | None = None
@@ -67,7 +67,7 @@ class _Relay(Request):
         self._credit = 0
         self._credited: asyncio.Future[None] | None = None
 
-    def on_item(self, item: dict[str, Any]) -> None:
+    def on_item(self, item: Any) -> None:
         if self._items is None:
             self._items = deque()
         self._items.append(item)
@@ -101,6 +101,8 @@ class _Relay(Request):
             while True:
                 while self._items and not self.cancelled:
                     message = self._items.popleft()
+                    if type(message) is bytes:
+                        message = {"type": "http.response.body", "body": message, "more_body": True}
                     kind = message["type"]
                     if kind == "http.response.start":
                         status = message["status"]
@@ -111,20 +113,17 @@ class _Relay(Request):
                             self.tell(CREDIT, credit)
                     await send(message)
                     if kind in _LAST_MESSAGES and not message.get("more_body"):
+                        if kind == "websocket.close":
+                            self.tell(INPUT, {"type": "websocket.disconnect", "code": 1000})
                         complete = True  # What the replica still does is a background task.
                         return status
                 if self._ending:
                     if not status or scope["type"] != "http":
                         await _answer(scope, send, self._ending, self.request_id, bool(status))
-                    elif self._ending is not _CLIENT_LEFT:
-                        logger.error("The response to request %s is cut short", self.request_id)
                     return status or self._ending[0]
                 self._change = asyncio.get_running_loop().create_future()
                 await self._change
-        except OSError:  # A WebSocket's client has gone, and the listener tells the replica so.
-            complete = True
-            if self._listener:
-                await asyncio.wait([self._listener], timeout=1)
+        except OSError:  # A WebSocket's client has gone.
             return status
         finally:
             if self._listener:
@@ -208,7 +207,7 @@ class Gateway:
         self._open += 1
         self._held_bytes += held
         try:
-            body = None if size else b""
+            body: Any = None if size else ()
             if held:
                 body = await _read_body(receive)
                 if body is None:
@@ -270,15 +269,15 @@ class Gateway:
                 self._watch_later(relay)
 
 
-async def _read_body(receive: Receive) -> bytes | None:
-    """Return None if the client leaves, or is too slow."""
+async def _read_body(receive: Receive) -> list[Any] | None:
+    """Return its pieces, or None if the client leaves, or is too slow."""
     parts = []
     try:
         async with asyncio.timeout(STALL_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                parts.append(message["body"])
+                parts.append(uncopied(message["body"]))
                 if not message["more_body"]:
-                    return b"".join(parts)
+                    return parts
     except TimeoutError:
         pass
     return None

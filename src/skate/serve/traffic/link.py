@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # How long to wait to learn whether a dead replica had read a call.
 _VERDICT_SECONDS: Final = 2.0
+_PING_SECONDS: Final = 0.1
 
 
 class Request:
@@ -99,7 +100,7 @@ class Link:
         self.crowded_until = 0.0
         self._router = router
         self._loop = asyncio.get_running_loop()
-        self._exchange = member.actor.exchange
+        self._exchange = router.directory.exchange_with(member.actor)
         self._channel = b""
         self._outbox: list[Message] = []
         self._calls: deque[Any] = deque()
@@ -151,15 +152,24 @@ class Link:
         elif self._outbox and not self._pinging:
             self._pinging = True
             self._call([(PING, 0, None)])
+            self._loop.call_later(_PING_SECONDS, self._look_elsewhere, self._answered)
         elif self.requests and not self._calls:
             self._call([])
+
+    def _look_elsewhere(self, answered: int) -> None:
+        """A replica that is frozen, or whose loop is blocked, holds up no request that can move."""
+        if answered == self._answered and not self._closed:
+            self.crowded_until = monotonic() + 2 * _PING_SECONDS
+            self._take_back_unsent()
+            self._router.on_room(self)
+            self._loop.call_later(_PING_SECONDS, self._look_elsewhere, answered)
 
     def _call(self, messages: list[Message]) -> None:
         if not self._channel:
             self._channel = os.urandom(12)
             home.spawn(self._read())
         try:
-            self._calls.append(self._exchange.remote(self._channel, self._sent, messages))
+            self._calls.append(self._exchange(self._channel, self._sent, messages))
         except Exception as error:
             self._calls.append(failed := self._loop.create_future())
             failed.set_exception(error)

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Final
 
-from skate.engine import ray
+from skate.engine import NAME
 from skate.serve.context import ReplicaContext
 
 _FLUSH_SECONDS: Final = 0.5
@@ -12,7 +13,9 @@ _LATENCY_MS: Final = [0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2
 
 
 def _metric(kind: str, name: str, description: str, tags: dict[str, str], *more: Any) -> Any:
-    metric = getattr(ray.util.metrics, kind)(name, description, *more, tag_keys=tuple(tags))
+    metric = getattr(import_module(f"{NAME}.util.metrics"), kind)(
+        name, description, *more, tag_keys=tuple(tags)
+    )
     metric.set_default_tags(tags)
     return metric
 

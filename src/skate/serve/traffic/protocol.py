@@ -25,7 +25,7 @@ CLOSE: Final = 4
 # Both ways: so many more bytes may be sent.
 CREDIT: Final = 5
 # To the router.
-ITEM: Final = 6
+ITEM: Final = 6  # A packed value, an ASGI message, or bytes of a body that has more to come.
 DONE: Final = 7
 FAILED: Final = 8
 BUSY: Final = 9  # The request ran out of patience before its turn came, and will not run here.
@@ -95,6 +95,11 @@ def pack(value: Any) -> Any:
     return file.getvalue()
 
 
+def uncopied(data: bytes) -> Any:
+    """Have large bytes arrive as a view of the object store, and not as a copy of them."""
+    return pickle.PickleBuffer(data) if len(data) > 2**16 else data
+
+
 def is_stored(packed: Any) -> bool:
     return type(packed) is not tuple and type(packed) is not bytes
 
@@ -111,13 +116,23 @@ async def unpack_async(packed: Any) -> Any:
 
 def weight(item: Any) -> int:
     """Return how much of the window an ASGI message or a packed value takes."""
+    if type(item) is bytes:
+        return 256 + len(item)
     if type(item) is dict:
         item = item.get("body") or item.get("bytes") or item.get("text")
     elif type(item) is tuple:
         item = item[0]
-    elif type(item) is not bytes:
+    else:
         return WINDOW // 16
     return 256 + (len(item) if isinstance(item, bytes | str) else 0)
+
+
+def keep_large_buffers() -> None:
+    """Have the C library reuse the memory of large bodies, and not map each anew.
+
+    It keeps freed blocks up to the size of the largest that it has seen freed.
+    """
+    bytes(16 * 2**20)
 
 
 class RequestIds:

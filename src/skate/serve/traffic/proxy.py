@@ -12,9 +12,8 @@ from skate.serve.config import HTTPOptions
 from skate.serve.traffic import home
 from skate.serve.traffic.directory import Directory
 from skate.serve.traffic.gateway import STALL_SECONDS, Gateway
-from skate.serve.traffic.protocol import ROUTES, Key
+from skate.serve.traffic.protocol import ROUTES, Key, keep_large_buffers
 
-MAX_HEAD_BYTES: Final = 2**20
 DRAIN_SECONDS: Final = 20
 CATCH_UP_SECONDS: Final = 2
 
@@ -53,16 +52,20 @@ class Proxy:
 
     async def _start(self, first: bool) -> None:
         uvicorn, options = import_from_extra("uvicorn", "serve"), self._options
+        import_from_extra("httptools", "serve")
+        from skate.serve.traffic import connections
+
+        keep_large_buffers()
         directory = Directory(self._controller)
         self._gateway = Gateway(options, directory)
         config = uvicorn.Config(
             self._gateway,
-            http=_protocol_class(),
-            ws=_lazy_websocket_protocol,
+            http=connections.HttpProtocol,
+            ws=connections.websocket_protocol,
             interface="asgi3",
             lifespan="off",
             log_config=None,
-            log_level="critical",
+            log_level="error",
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -104,35 +107,6 @@ def _listen(options: HTTPOptions, first: bool, backlog: int) -> socket.socket:
     listener = socket.create_server(address, family=family, backlog=backlog, reuse_port=True)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
     return listener
-
-
-def _protocol_class() -> Any:
-    import_from_extra("httptools", "serve")
-    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
-    class BoundedProtocol(HttpToolsProtocol):
-        """Uvicorn would keep a request's line and headers however long they grew."""
-
-        _head_bytes = 0
-
-        def data_received(self, data: bytes) -> None:
-            super().data_received(data)
-            if self.cycle is not None and self.cycle.scope is self.scope:
-                self._head_bytes = 0
-            else:
-                self._head_bytes += len(data)
-                if self._head_bytes > MAX_HEAD_BYTES:
-                    self.send_400_response("The request's headers are too large.")
-
-    return BoundedProtocol
-
-
-def _lazy_websocket_protocol(**arguments: Any) -> Any:
-    """Importing a WebSocket library takes a third of a proxy's start, and few need it."""
-    import_from_extra("websockets", "serve")
-    from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-
-    return WebSocketsSansIOProtocol(**arguments)
 
 
 @functools.cache

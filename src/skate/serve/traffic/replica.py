@@ -18,7 +18,16 @@ from skate.serve.config import DeploymentConfig
 from skate.serve.traffic import home, logs, responses
 from skate.serve.traffic.channel import BLOCKING_SECONDS, Channel, Job, let_answers_out
 from skate.serve.traffic.meters import ReplicaMeters
-from skate.serve.traffic.protocol import BUSY, DONE, FAILED, LEASE, MODELS, NAMESPACE, Message
+from skate.serve.traffic.protocol import (
+    BUSY,
+    DONE,
+    FAILED,
+    LEASE,
+    MODELS,
+    NAMESPACE,
+    Message,
+    keep_large_buffers,
+)
 from skate.serve.traffic.servable import Servable, describe_failure
 
 # Held calls are answered this often, and a living router with requests here then calls again.
@@ -40,6 +49,7 @@ class Replica:
         self._loop: asyncio.AbstractEventLoop
         self._meters: ReplicaMeters
         self._starting: asyncio.Task[str] | None = None
+        self._reconfiguring = asyncio.Lock()
         self._ready = False
         self._channels: dict[bytes, Channel] = {}
         self._waiting: OrderedDict[Job, None] = OrderedDict()
@@ -74,12 +84,18 @@ class Replica:
         # A controller that has restarted asks again.
         if not self._starting:
             home.adopt_running_loop()
+            keep_large_buffers()
             sys.path += [path for path in paths if path not in sys.path]
             self._starting = home.spawn(self._load(code, config))
         return await asyncio.shield(self._starting)
 
     async def reconfigure(self, config: DeploymentConfig) -> tuple[str, bool]:
         """Return why a new config failed, if it did, and whether the old one is back in force."""
+        # A controller that has restarted asks again.
+        async with self._reconfiguring:
+            return await self._reconfigure(config)
+
+    async def _reconfigure(self, config: DeploymentConfig) -> tuple[str, bool]:
         old, self._capacity = self._config, 0
         resume = self._loop.call_later(_RECONFIGURE_PAUSE, self._apply, old)
         failure, restored = "", False
@@ -194,6 +210,7 @@ class Replica:
         context.request.set(job)
         job.started, self._latest, began = True, job, monotonic()
         over_http, kind = job.method is None, DONE
+        outcome: Any
         try:
             if job.cancelled:
                 raise asyncio.CancelledError

@@ -11,7 +11,7 @@ import msgspec
 from skate.extras import import_from_extra
 from skate.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from skate.serve.traffic.channel import Job
-from skate.serve.traffic.protocol import ITEM, WINDOW
+from skate.serve.traffic.protocol import ITEM, WINDOW, uncopied
 
 if TYPE_CHECKING:
     from skate.serve.traffic.servable import Servable
@@ -44,9 +44,10 @@ def status_for(error: BaseException) -> Whole:
 
 async def respond(servable: "Servable", job: Job) -> Whole | None:
     """Return the response, unless it has been sent as a stream."""
-    scope, body, more = job.arguments
+    scope, pieces, more = job.arguments
     job.arguments, scope["asgi"] = (scope, None, None), _ASGI
-    talk = _Conversation(job, body, more)
+    talk = _Conversation(job, None if more else b"".join(pieces), more)
+    del pieces
     if servable.asgi_app:
         await servable.asgi_app(scope, talk.receive, talk.send)
         return None
@@ -60,9 +61,9 @@ async def respond(servable: "Servable", job: Job) -> Whole | None:
         if isinstance(result, _responses().Response):
             await result(scope, talk.receive, talk.send)
             return None
-    status, headers, body = response = _encode(result)
+    status, headers, body = _encode(result)
     if len(body) <= WINDOW:
-        return response
+        return status, headers, uncopied(body)
     await talk.send({"type": "http.response.start", "status": status, "headers": headers})
     await talk.send({"type": "http.response.body", "body": body})
     return None
@@ -101,16 +102,16 @@ class _Conversation:
             job.post(ITEM, {"type": kind, "status": int(message["status"]), "headers": headers})
         elif kind == "http.response.body":
             body, more = bytes(message.get("body", b"")), bool(message.get("more_body"))
-            last = max(len(body) - 1, 0) // WINDOW * WINDOW
-            for start in range(0, last, WINDOW):
-                await job.send(
-                    {"type": kind, "body": body[start : start + WINDOW], "more_body": True}
-                )
-            piece = {"type": kind, "body": body[last:], "more_body": more}
-            if more or last or not self._first:
-                await job.send(piece)
+            while len(body) > WINDOW:
+                view = memoryview(body)
+                await job.send(bytes(view[:WINDOW]))
+                body, self._first = view[WINDOW:], False  # type: ignore[assignment]
+            if more:
+                await job.send(bytes(body))
+            elif self._first:
+                job.post(ITEM, {"type": kind, "body": body})
             else:
-                job.post(ITEM, piece)
+                await job.send({"type": kind, "body": bytes(body)})
             self._first, self._complete = False, not more
             if self._ended and not more:
                 self._ended.set()

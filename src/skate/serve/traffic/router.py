@@ -33,7 +33,7 @@ class Router:
         self.closed: BaseException | None = None
         self.dispatching = False
         self.mailbox = home.mailbox_of(home.loop())
-        self._directory = directory
+        self.directory = directory
         self._membership: Membership | None = None
         self._links: dict[str, Link] = {}
         # The links with room, least recently used first.
@@ -106,7 +106,7 @@ class Router:
     async def _follow(self) -> None:
         app, deployment = self.key
         reason = "Serve has been shut down"
-        async for membership in self._directory.follow(self.key):
+        async for membership in self.directory.follow(self.key):
             if membership is None or membership.failure:
                 reason = membership.failure if membership else "it does not exist"
                 break
@@ -124,7 +124,8 @@ class Router:
         assert self._membership
         former, self._links = self._links, {}
         for member in self._membership.members:
-            link = self._links[member.id] = former.pop(member.id, None) or Link(self, member)
+            link = former.pop(member.id) if member.id in former else Link(self, member)
+            self._links[member.id] = link
             link.capacity = member.capacity
         links = random.sample(list(self._links.values()), len(self._links))
         self._free = {link: None for link in links if len(link.requests) < link.capacity}
