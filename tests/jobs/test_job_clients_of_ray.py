@@ -55,6 +55,11 @@ assert (job.status, job.type) == (JobStatus.SUCCEEDED, JobType.SUBMISSION)
 assert job.metadata == {"owner": "me"}
 assert client.get_job_info(job.driver_info.id).submission_id == id
 
+# Ray adds keys of its own to these. No node has the resource, so nothing is installed.
+for installer in ("pip", "uv"):
+    settings = {"runtime_env": {installer: ["tiny"]}, "entrypoint_resources": {"none": 1}}
+    assert client.stop_job(client.submit_job(entrypoint="true", **settings))
+
 endless = client.submit_job(entrypoint="sleep 600")
 while client.get_job_status(endless) != JobStatus.RUNNING:
     time.sleep(0.01)

@@ -114,13 +114,6 @@ def test_strangers_and_other_sites_cannot_submit_or_tail(head, headers, status):
     assert ask(head, "GET", path, **upgrade, **headers)[0] in (401, 403)
 
 
-def test_a_browser_is_not_shown_the_values_of_variables(head):
-    id = head.submit("true", runtime_env={"env_vars": {"KEY": "hunter2"}})
-    for path in (f"/api/jobs/{id}", "/api/jobs/"):
-        assert "hunter2" in ask(head, "GET", path)[1]
-        assert "hunter2" not in ask(head, "GET", path, **{"User-Agent": "Mozilla/5.0"})[1]
-
-
 def test_an_upload_waits_for_its_job_and_keeps_a_lone_folder(head):
     path, content = "/api/packages/gcs/_ray_pkg_1.zip", zipped({"src/a.txt": "a" * (2 << 20)})
     assert ask(head, "GET", path)[0] == 404

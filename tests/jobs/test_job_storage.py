@@ -10,9 +10,11 @@ import pytest
 from support import wait_until
 
 from skate.cluster_utils import Cluster
-from skate.jobs import listing, logs, manager, records
+from skate.jobs import listing, logs, manager, packages, records
 from skate.jobs.models import JobStatus
 from skate.state.reader import Reader
+from skate.wire.control_messages import Keys, KvList
+from skate.wire.records import PACKAGES
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
 
@@ -75,6 +77,18 @@ def test_the_oldest_ended_jobs_lose_their_logs_and_then_their_records(reader, mo
         jobs.delete(f"j{n}")
     for space in ("submissions", "facts", "logs"):
         assert reader.kv_list("", f"skate-job-{space}") == []
+
+
+def test_a_package_goes_once_its_pin_is_old_and_no_job_uses_it(reader, monkeypatch):
+    packages.store(reader, "gcs://new.zip", b"")
+    monkeypatch.setattr(packages, "_PINNED_SECONDS", -1)
+    for uri in ("gcs://old.zip", "gcs://used.zip"):
+        packages.store(reader, uri, b"")
+    packages.remove_old_pins(reader, {"gcs://used.zip"})
+    assert reader.ask(Keys, KvList, PACKAGES, b"", True).keys == [
+        b"gcs://new.zip",
+        b"gcs://used.zip",
+    ]
 
 
 def test_the_first_format_opens_and_a_newer_one_is_refused(reader):

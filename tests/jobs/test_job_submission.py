@@ -1,9 +1,11 @@
 """Jobs through skate's own client and command, on a real head."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
+import ssl
 import subprocess
 import zipfile
 
@@ -241,6 +243,38 @@ def test_the_client_finds_its_address_and_token_as_rays_does(head, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
     with pytest.raises(AuthenticationError, match="403"):
         JobSubmissionClient()
+
+
+def test_the_client_works_through_a_tls_proxy_that_it_trusts(head, tmp_path):
+    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
+    make = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run([*make.split(), "-out", certificate, "-keyout", key], capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+
+    async def copy(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        server = await asyncio.open_connection(*head.url.removeprefix("http://").split(":"))
+        await asyncio.gather(copy(reader, server[1]), copy(server[0], writer))
+
+    def use(url):
+        with pytest.raises(ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
+            JobSubmissionClient(url)
+        for verify in (certificate, False):
+            client = JobSubmissionClient(url, verify=verify)
+            assert tail(client, client.submit_job(entrypoint="expr 6 \\* 7")).endswith("42\n")
+
+    async def serve():
+        async with await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context) as proxy:
+            await asyncio.to_thread(use, f"https://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+
+    asyncio.run(serve())
 
 
 def test_the_command_submits_follows_stops_lists_and_deletes(head, tmp_path):

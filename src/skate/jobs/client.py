@@ -1,4 +1,4 @@
-"""The client of the Jobs API. It works against a head of Ray's too."""
+"""The client of the Jobs API."""
 
 import base64
 import contextlib

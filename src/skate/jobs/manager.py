@@ -204,13 +204,18 @@ class JobManager:
                 excess -= self._log_sizes.pop(oldest)
 
     def _tidy(self) -> None:
-        packages.remove_old_pins(self._reader)
+        supervised = [job for job in list(self._jobs.values()) if job not in self._ended]
+        envs = [job.submission.runtime_env for job in supervised]
+        in_use = {
+            uri for env in envs for uri in (env.get("working_dir"), *env.get("py_modules", ()))
+        }
+        packages.remove_old_pins(self._reader, in_use)
         message = (
             f"Job did not start within {self._start_seconds:g} seconds. No node had its resources "
             "free, or its runtime environment was still being set up."
         )
         too_old = records.now() - 1000 * self._start_seconds
-        for job in list(self._jobs.values()):
+        for job in supervised:
             if job.start in (None, Start(None)) and not job.end and job.submission.time < too_old:
                 kind = JobErrorType.JOB_SUPERVISOR_ACTOR_START_TIMEOUT
                 self._call_off(job, End(JobStatus.FAILED, message, kind))

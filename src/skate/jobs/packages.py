@@ -5,6 +5,7 @@ Control keeps a package while a job or actor uses it. Until then a pin does, for
 
 import re
 import time
+from collections.abc import Container
 from typing import Final
 
 from skate.state.reader import Reader
@@ -36,7 +37,9 @@ def store(reader: Reader, uri: str, content: bytes) -> None:
     reader.ask(Keys, KvPut, PACKAGES, uri.encode(), content, True)
 
 
-def remove_old_pins(reader: Reader) -> None:
+def remove_old_pins(reader: Reader, in_use: Container[str]) -> None:
+    """A pin that is in use stays, since its removal is what has control look at the package."""
     for uri in reader.ask(Keys, KvList, PACKAGE_PINS, b"", True).keys:
-        if int(reader.ask(KeyValue, KvGet, PACKAGE_PINS, uri).value or 0) < time.time():
+        until = int(reader.ask(KeyValue, KvGet, PACKAGE_PINS, uri).value or 0)
+        if until < time.time() and uri.decode() not in in_use:
             reader.ask(Keys, KvDelete, PACKAGE_PINS, uri, False)

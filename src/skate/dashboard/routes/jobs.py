@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from skate.dashboard.guard import lacks_token
 from skate.dashboard.head import Head, head_of
 from skate.dashboard.replies import json_reply, read_json
 from skate.jobs import logs, packages
@@ -135,8 +136,7 @@ def _first_offset(connection: HTTPConnection) -> int:
 
 
 def _shown(request: Request, job: JobDetails) -> JobDetails:
-    is_browser = request.headers.get("user-agent", "").startswith("Mozilla")
-    return job.without_secrets() if is_browser else job
+    return job.without_secrets() if lacks_token(request) else job
 
 
 ROUTES = [
