@@ -18,4 +18,5 @@ torch.distributed.init_process_group("gloo")
 seconds = seconds_per_step(torch.nn.parallel.DistributedDataParallel)
 if torch.distributed.get_rank() == 0:
     report("train_step", seconds)
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+os._exit(0)  # Gloo's threads may abort an interpreter that is shutting down.

@@ -20,7 +20,9 @@ def fit(loop):
     wait_until_quiet()
     with tempfile.TemporaryDirectory() as folder:
         trainer = ray.train.torch.TorchTrainer(
-            loop, scaling_config=ScalingConfig(WORKERS), run_config=RunConfig(storage_path=folder)
+            loop,
+            scaling_config=ScalingConfig(num_workers=WORKERS),
+            run_config=RunConfig(storage_path=folder),
         )
         return time.monotonic(), trainer.fit().return_value
 

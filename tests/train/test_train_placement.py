@@ -4,12 +4,13 @@ Unless a test is marked `gpu`, its GPUs are only declared.
 """
 
 import os
+import signal
 
 import pytest
 import torch
 import torch.distributed as dist
 import train_models
-from support import kill, wait_for_exit, wait_until
+from support import wait_for_exit, wait_until
 from train_loops import files_of, fit, next_step, own_gpu, rank, report_files
 
 import skate as ray
@@ -64,7 +65,8 @@ def test_each_worker_lands_on_a_node_with_its_labels(start_cluster, tmp_path):
     assert files_of(fit(loop, tmp_path, scaling=scaling).checkpoint) == {"rank0": "b", "rank1": "a"}
 
 
-def test_a_run_goes_on_after_its_driver_is_killed(start_driver, tmp_path, runs):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_goes_on_after_its_driver_is_ended(start_driver, tmp_path, runs, number):
     source = f"""
         import sys, time
         sys.path.append({os.path.dirname(__file__)!r})
@@ -82,7 +84,8 @@ def test_a_run_goes_on_after_its_driver_is_killed(start_driver, tmp_path, runs):
     """
     first = start_driver(source)
     worker = int(runs.wait_for(2)[1].split()[1])
-    kill(first.process.pid)
+    first.process.send_signal(number)
+    first.finish(-number)
     wait_for_exit(worker)
     assert "goes on from" in start_driver(source).finish().stderr
     assert [line[0] for line in runs.read()] == list("0112")
