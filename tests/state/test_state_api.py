@@ -12,6 +12,7 @@ from state_commands import as_json, command, skate
 from support import MIB, get, wait_all, wait_until
 
 import skate as ray
+from skate.state.explain import troubles
 from skate.state.reader import Reader, address_here
 from skate.util import state
 from skate.wire.control_messages import ListTasks, TaskFilter, Tasks
@@ -131,8 +132,29 @@ def test_actor_is_listed_in_life_and_after_it():
     ray.kill(actor)
     row = state.get_actor(id)
     assert (row.state, row.pid) == ("DEAD", pid)
-    assert "killed by `kill`" in row.death_cause
+    assert "killed by `kill`" in row.death_cause and row.ended_on_purpose
     assert state.get_actor("00" * 16) is None
+
+
+def test_what_was_ended_on_purpose_is_no_trouble():
+    doomed = ray.remote(lambda: 1 / 0).options(name="mixed")
+    wait_all([doomed.remote()])
+    cancelled = doomed.options(name="mixed", resources={"absent": 1}).remote()
+    ray.cancel(cancelled)
+    actor = Keeper.remote()
+    ended = actor.__ray_terminate__.remote()
+    wait_all([cancelled, ended])
+    wait_all([actor.pid.remote()])
+    assert state.get_task(ended).state == "FINISHED"
+    with Reader(address_here()) as reader:
+        found = [each for each in troubles(reader) if each.name.startswith(("mixed", "Keeper"))]
+    assert [(t.name, t.count, "ZeroDivisionError" in t.text) for t in found] == [("mixed", 1, True)]
+
+
+def test_second_result_is_explained_by_its_task():
+    _, second = echo.options(name="pair", num_returns=2, resources={"absent": 1}).remote()
+    assert "The task pair" in state.explain(second)
+    ray.cancel(second)
 
 
 def test_nodes_jobs_and_groups_are_listed():
@@ -140,6 +162,7 @@ def test_nodes_jobs_and_groups_are_listed():
     (node,) = state.list_nodes()
     assert (node.node_id, node.state) == (context.get_node_id(), "ALIVE")
     assert node.resources_total["CPU"] == 4
+    assert state.get_node(node.node_id[:12]).node_id == node.node_id
     job = state.get_job(context.get_job_id())
     assert (job.status, job.type, job.driver_info["pid"]) == ("RUNNING", "DRIVER", str(os.getpid()))
     group = ray.util.placement_group([{"CPU": 1}], name="solo")

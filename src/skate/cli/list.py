@@ -50,13 +50,13 @@ def _follow(reader: Reader, flags: argparse.Namespace) -> int:
     if flags.resource != "tasks" or flags.format == "yaml":
         raise argparse.ArgumentTypeError("--follow is for tasks, as a table or as lines of JSON")
     queries.check("tasks", flags.filter, flags.limit)
-    keys = ROWS["tasks"].brief.split()
-    for rows, missed in tasks.follow(reader, queries.searchable(flags.filter)):
+    keys, filters = ROWS["tasks"].brief.split(), queries.with_whole_ids(reader, flags.filter)
+    for rows, missed in tasks.follow(reader, queries.searchable(filters)):
         if missed:
             print(f"Missed {missed} changes, which came too quickly.", file=sys.stderr)
         elif not rows:
             print("Following tasks. To stop, press Ctrl-C.", file=sys.stderr, flush=True)
-        rows = queries.matching(rows, flags.filter)
+        rows = queries.matching(rows, filters)
         if rows and flags.format == "json":
             print(msgspec.json.Encoder().encode_lines(rows).decode(), end="", flush=True)
         elif rows:

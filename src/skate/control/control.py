@@ -127,16 +127,19 @@ class Control:
                 return "", None
             removed = ActorPlacementGroupRemoved if is_actor else TaskPlacementGroupRemoved
             return "", failure(removed(f"The placement group of {what} has been removed."))
-        infos = [books.info for books in self.members.books.values() if not books.info.death]
-        text = (
-            f"No node can run {what}. It needs {describe_needs(shape.resources, shape.selectors)}. "
-            + describe_nodes(infos, bool(shape.selectors))
-        )
         if shape.must_exist:
-            return "", failure(
-                (ActorUnschedulableError if is_actor else TaskUnschedulableError)(text)
-            )
-        return f"{text} It will wait.", None
+            kind = ActorUnschedulableError if is_actor else TaskUnschedulableError
+            return "", failure(kind(self.describe_unplaceable(what, shape)))
+        # A node may be there in a moment. If it is not, `StuckWork` says so.
+        if self.kv.has_autoscaler():
+            return "", None
+        return f"{self.describe_unplaceable(what, shape)} It will wait.", None
+
+    def describe_unplaceable(self, what: str, shape: Shape) -> str:
+        infos = [books.info for books in self.members.books.values() if not books.info.death]
+        needs = describe_needs(shape.resources, shape.selectors)
+        nodes = describe_nodes(infos, bool(shape.selectors))
+        return f"No node can run {what}. It needs {needs}. {nodes}"
 
     def node_died(self, node: int, name: str, reason: str) -> None:
         self.searches.node_died(node)

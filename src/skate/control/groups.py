@@ -239,20 +239,24 @@ class GroupTable:
             self._wake(id)
             self._control.demand.group_changed(id)
 
+    def why_infeasible(self, group: Group) -> str:
+        spec, nodes = group.spec, [b for b in self._members.books.values() if not b.info.death]
+        if packing.plan(spec, group.nodes, nodes, packing.when_empty):
+            return ""
+        needs = dict.fromkeys(map(describe_needs, spec.bundles, zip(spec.selectors)))
+        return (
+            f"A {spec.strategy} placement group of {len(spec.bundles)} bundles does not fit on "
+            f"the cluster. They need {'; '.join(needs)}. "
+            f"{describe_nodes((b.info for b in nodes), any(spec.selectors))}"
+        )
+
     def _tell_if_infeasible(self, group: Group) -> None:
         spec, job = group.spec, self._control.jobs.running.get(group.spec.job)
-        if job is None or spec.id in self._told_infeasible:
+        if job is None or spec.id in self._told_infeasible or self._control.kv.has_autoscaler():
             return
-        nodes = [books for books in self._members.books.values() if not books.info.death]
-        if not packing.plan(spec, group.nodes, nodes, packing.when_empty):
+        if text := self.why_infeasible(group):
             self._told_infeasible.add(spec.id)
-            needs = dict.fromkeys(map(describe_needs, spec.bundles, zip(spec.selectors)))
-            text = (
-                f"A {spec.strategy} placement group of {len(spec.bundles)} bundles does not fit on "
-                f"the cluster. They need {'; '.join(needs)}. "
-                f"{describe_nodes((b.info for b in nodes), any(spec.selectors))} It will wait."
-            )
-            self._control.send(node_of(job.driver), c.Notice(job.id, text))
+            self._control.send(node_of(job.driver), c.Notice(job.id, f"{text} It will wait."))
 
 
 def _by_node(nodes: dict[int, int]) -> dict[int, list[int]]:

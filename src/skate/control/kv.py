@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from skate.wire import control_messages as c
-from skate.wire.records import PACKAGE_PINS, PACKAGES
+from skate.wire.records import PACKAGE_PINS, PACKAGES, user_space
 
 if TYPE_CHECKING:
     from skate.control.control import Control
@@ -24,6 +24,9 @@ class KeyValues:
             c.KvList: self._on_list,
             c.KvDelete: self._on_delete,
         }
+
+    def has_autoscaler(self) -> bool:
+        return b"autoscaler/report" in self._spaces[user_space(b"dashboard")]
 
     def drop_unused_packages(self) -> None:
         control = self._control
@@ -52,6 +55,8 @@ class KeyValues:
     def _on_delete(self, node: int, request: c.KvDelete) -> None:
         keys = self._matching(request)
         self._delete(request.space, keys)
+        if request.space == PACKAGE_PINS:
+            self.drop_unused_packages()
         self._control.send(node, c.Keys(request.request, keys))
 
     def _matching(self, request: c.KvList | c.KvDelete) -> list[bytes]:

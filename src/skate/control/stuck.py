@@ -1,6 +1,7 @@
 """Tells users, once, of work that waits for what actors and placement groups hold.
 
-Tasks end by themselves, so waiting for those is no cause for a message.
+Tasks end by themselves, so waiting for those is no cause for a message. Under an autoscaler, work
+that fits on no node is told of here too, since it is worth a word only if no node comes soon.
 """
 
 from collections import Counter
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS: Final = 1.0
 _CHECKS_BEFORE_TELLING: Final = 3
 _HOLDERS_SHOWN: Final = 8
+_OUTLOOK: Final = " The autoscaler adds a node if it can; `skate status` says why if not."
 
 
 class StuckWork:
@@ -34,9 +36,9 @@ class StuckWork:
         for key, what, needs in self._blocked():
             checks[key] = self._checks.get(key, 0) + 1
             if checks[key] == _CHECKS_BEFORE_TELLING:
-                self._tell(
-                    key, f"{what} cannot start. What is needed is held by {self._holders(needs)}."
-                )
+                if needs:
+                    what += f" cannot start. What is needed is held by {self._holders(needs)}."
+                self._tell(key, what + _OUTLOOK * self._control.kv.has_autoscaler())
         self._checks = checks
 
     def _tell(self, key: tuple[str, int, Hashable], text: str) -> None:
@@ -47,14 +49,21 @@ class StuckWork:
             self._control.send(node_of(job.driver), c.Notice(job.id, text))
 
     def _blocked(self) -> Iterator[tuple[tuple[str, int, Hashable], str, set[str]]]:
-        control = self._control
+        """Yield what waits and the resources that it lacks; or, with none, a whole message."""
+        control, scales = self._control, self._control.kv.has_autoscaler()
         for node, want in control.demand.wants():
             if needs := self._needs_if_blocked(want.shape):
                 what = f"{want.count} task(s) that each need {as_floats(want.shape.resources)}"
                 yield ("tasks", node, want.shape), what, needs
+            elif scales and self._fits_nowhere(want.shape):
+                text = control.describe_unplaceable("a task", want.shape)
+                yield ("tasks", node, want.shape), text, set()
         for shape, count in control.actors.waiting_counts().items():
-            if needs := self._needs_if_blocked(shape):
-                actor = control.actors.first_waiting(shape)
+            actor = control.actors.first_waiting(shape)
+            if scales and self._fits_nowhere(shape):
+                text = control.describe_unplaceable(f"the actor {actor.class_name}", shape)
+                yield ("actors", actor.job.id, shape), text, set()
+            elif needs := self._needs_if_blocked(shape):
                 what = f"{count} actor(s), such as {actor.class_name}, that each need "
                 yield ("actors", actor.job.id, shape), f"{what}{as_floats(shape.resources)}", needs
         nodes = list(control.members.usable.values())
@@ -68,6 +77,11 @@ class StuckWork:
                 bundles = [as_floats(amounts) for amounts in spec.bundles[:_HOLDERS_SHOWN]]
                 needs = {name for amounts in spec.bundles for name, _ in amounts}
                 yield ("group", job, spec.id), f"A placement group of {bundles}", needs
+            elif scales and not feasible and (text := control.groups.why_infeasible(group)):
+                yield ("group", job, spec.id), text, set()
+
+    def _fits_nowhere(self, shape: Shape) -> bool:
+        return not shape.group and not self._control.members.feasible(shape)
 
     def _needs_if_blocked(self, shape: Shape) -> set[str]:
         needs: set[str] = set()

@@ -65,6 +65,10 @@ def _last_line(error: Payload) -> str:
     return error.error.rstrip().rpartition("\n")[2]
 
 
+def _has_ended_actor(call: Call, error: Packed) -> bool:
+    return call.callee.name.endswith(".__ray_terminate__") and "exit_actor" in (error.error or "")
+
+
 class Caller:
     def __init__(self, core: "Core") -> None:
         self.core = core
@@ -326,7 +330,7 @@ class Caller:
         call.returns = call.kept = call.dependencies = ()
         call.args, call.recipe = b"", None
         call.row.state = FINISHED
-        if type(last) is Packed and last.error is not None:
+        if type(last) is Packed and last.error is not None and not _has_ended_actor(call, last):
             call.row.state, call.row.error = FAILED, last.error[-_ERROR_SHOWN:]
             call.row.error_kind = last.kind
         self._waiting.discard(call)

@@ -3,29 +3,53 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Final
+from itertools import islice
+from typing import Final, Literal
 
-from skate.state import queries, reports, tasks
+import msgspec
+
+from skate.state import listings, queries, reports, tasks
 from skate.state.reader import Reader
 from skate.state.rows import ObjectState, TaskState
 from skate.state.shortages import Snapshot
 from skate.wire import control_messages as c
 from skate.wire.ids import ActorID, BaseID, PlacementGroupID, TaskID, UniqueID
-from skate.wire.records import Shape, kind_of
-from skate.wire.state_messages import ActorSummary
+from skate.wire.records import Shape, is_internal, kind_of
+from skate.wire.state_messages import ActorSummary, is_deliberate
 
 _MOST_SHOWN: Final = 5
 _DEEPEST: Final = 20
 _UNFINISHED: Final = ("PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER", "PENDING_ARGS_AVAIL")
-_ENDED_ON_PURPOSE: Final = ("no handle to it", "ended with its job", "`kill`", "exit_actor")
+
+
+class Trouble(msgspec.Struct):
+    """Things of one name that wait or have failed, and the explanation of one of them."""
+
+    kind: Literal["task", "actor", "placement_group"]
+    name: str
+    state: str
+    count: int
+    id: str
+    text: str
+
+    def paragraph(self) -> str:
+        if self.kind == "placement_group":
+            return self.text
+        what = "actor " * (self.kind == "actor") + self.name
+        return f"{self.count:,} x {what} {self.state}. One of them:\n{self.text}"
+
+
+def troubles(reader: Reader) -> list[Trouble]:
+    return list(_Explainer(reader).troubles())
 
 
 def explain(reader: Reader, id: str | None = None) -> list[str]:
     """Return paragraphs about one thing or, with no id, about all that waits or has failed."""
-    explainer = _Explainer(reader)
     if id is None:
-        return list(explainer.everything()) or ["Nothing is waiting, and nothing has failed."]
-    if paragraphs := list(explainer.whatever_has(id.strip().lower())):
+        return [each.paragraph() for each in troubles(reader)] or [
+            "Nothing is waiting, and nothing has failed."
+        ]
+    if paragraphs := list(_Explainer(reader).whatever_has(id.strip().lower())):
         return paragraphs
     raise ValueError(f"The cluster knows no task, actor, placement group, object or node {id}")
 
@@ -47,39 +71,52 @@ class _Explainer:
             yield from self._actor(actor)
         elif is_a(PlacementGroupID) and id in self._now.groups:
             yield self._group(id)
-        elif node := next((n.info for n in self._now.load.nodes if n.info.id == id), None):
-            yield f"The node {id} at {node.ip} {node.death or 'is alive'}."
+        elif node := queries.get(reader, "nodes", id):
+            fate = node.state_message or "It is alive."
+            yield f"The node {node.node_id} is at {node.node_ip}. {fate}"
         elif is_a(UniqueID) and (number := reader.number(UniqueID, id)) > 0:
-            yield self._object(id, queries.get(reader, "objects", id))
-            if (task := self._maker(number)) and task.state != "FINISHED":
+            silent: list[str] = []
+            text = self._object(id, list(listings.objects(reader, silent, number)))
+            yield text + f"\nNo response came from {', '.join(silent)}." * bool(silent)
+            task = self._maker(self._makers().get(number, number))
+            if task and task.state != "FINISHED":
                 yield from self._task(task)
 
-    def everything(self) -> Iterator[str]:
-        """Explain one task of each function and state, for all that are like it."""
+    def troubles(self) -> Iterator[Trouble]:
         counts: Counter[tuple[str, str]] = Counter()
         for count in reports.task_counts(self._reader):
             if count.type != "ACTOR_CREATION_TASK":
                 counts.update({(count.name, state): n for state, n in count.states.items()})
         for state in (*_UNFINISHED, "LOST", "FAILED"):
-            names = [name for (name, its_state), _ in counts.most_common() if its_state == state]
-            for name in names[: 2 * _MOST_SHOWN]:
-                like = tasks.search(self._reader, {"state": state, "name": name}, 1)
-                for task in like:
-                    heading = f"{counts[name, state]:,} x {name} {state}. One of them:\n"
-                    yield heading + next(self._task(task))
+            alike = (self._like(*key, n) for key, n in counts.most_common() if key[1] == state)
+            yield from islice(filter(None, alike), 2 * _MOST_SHOWN)
         troubled = [
             actor
             for actor in self._now.actors.values()
-            if actor.state != "ALIVE" and not any(why in actor.error for why in _ENDED_ON_PURPOSE)
+            if not (
+                actor.state == "ALIVE" or actor.ended_on_purpose or is_internal(actor.namespace)
+            )
         ]
-        alike = Counter((actor.class_name, actor.state) for actor in troubled)
         latest = {(actor.class_name, actor.state): actor for actor in reversed(troubled)}
-        for (name, state), n in alike.most_common(2 * _MOST_SHOWN):
-            paragraph = next(self._actor(latest[name, state]))
-            yield f"{n:,} x actor {name} {state}. One of them:\n{paragraph}"
-        for group in self._now.load.pending_groups[: 2 * _MOST_SHOWN]:
-            if group.spec.id in self._now.groups:
-                yield self._group(group.spec.id)
+        for key, n in Counter((a.class_name, a.state) for a in troubled).most_common(
+            2 * _MOST_SHOWN
+        ):
+            id = self._reader.speller(ActorID)(latest[key].id)
+            yield Trouble("actor", *key, n, id, next(self._actor(latest[key])))
+        for waiting in self._now.load.pending_groups[: 2 * _MOST_SHOWN]:
+            if group := self._now.groups.get(id := waiting.spec.id):
+                name = group.spec.name or id
+                yield Trouble("placement_group", name, group.state, 1, id, self._group(id))
+
+    def _like(self, name: str, state: str, count: int) -> Trouble | None:
+        for most in (1, 100, tasks.ALL):
+            rows = tasks.search(self._reader, {"state": state, "name": name}, most)
+            if real := [row for row in rows if not _was_meant(row)]:
+                count, text = max(count - len(rows) + len(real), 1), next(self._task(real[0]))
+                return Trouble("task", name, state, count, real[0].task_id, text)
+            if len(rows) < most:
+                break
+        return None
 
     def _task(self, task: TaskState) -> Iterator[str]:
         """Explain a task, then what it waits for, down to the cause."""
@@ -119,11 +156,8 @@ class _Explainer:
         return f"has waited {waited} for room. {self._now.shortage(self._shape_of(task))}", None
 
     def _arguments(self, waiting: str, numbers: list[int]) -> tuple[str, TaskState | None]:
-        if self._unfinished is None:
-            asked = self._reader.ask(c.Tasks, c.ListTasks, c.TaskFilter(unfinished=True), tasks.ALL)
-            self._unfinished = {id: row.id for row in asked.rows for id in row.returns or [row.id]}
-        late = [number for number in numbers if number in self._unfinished]
-        if not late or not (maker := self._maker(self._unfinished[late[0]])):
+        late = [number for number in numbers if number in self._makers()]
+        if not late or not (maker := self._maker(self._makers()[late[0]])):
             return f"{waiting} an argument, whose task is not in the task table.", None
         more = f", and for {len(late) - 1} more" * (len(late) > 1)
         id = self._reader.speller(UniqueID)(late[0])
@@ -135,6 +169,13 @@ class _Explainer:
             for other in tasks.search(self._reader, wanted, 1):
                 return f"has waited {waited} for its turn, behind {other.name}.", other
         return f"has waited {waited} for its turn at its actor.", None
+
+    def _makers(self) -> dict[int, int]:
+        """Return the unfinished task of each result that is awaited."""
+        if self._unfinished is None:
+            asked = self._reader.ask(c.Tasks, c.ListTasks, c.TaskFilter(unfinished=True), tasks.ALL)
+            self._unfinished = {id: row.id for row in asked.rows for id in row.returns or [row.id]}
+        return self._unfinished
 
     def _maker(self, number: int) -> TaskState | None:
         id = self._reader.speller(TaskID)(number)
@@ -197,6 +238,16 @@ class _Explainer:
         }.get(row.reference_type, "")
         variables = ", ".join(f"as `{name}`" for name in row.variables[:_MOST_SHOWN])
         return ", ".join(filter(None, (who, variables, how)))
+
+
+def _was_meant(task: TaskState) -> bool:
+    """Say whether a task failed only because somebody ended it, its actor or its job."""
+    error = task.error_message or ""
+    return (
+        task.error_type == "TASK_CANCELLED"
+        or (task.error_type == "OWNER_DIED" and error == "Its job ended.")
+        or (task.error_type == "ACTOR_DIED" and is_deliberate(error))
+    )
 
 
 def _since(milliseconds: float | None) -> str:

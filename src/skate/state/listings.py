@@ -29,6 +29,12 @@ def node_infos(reader: Reader) -> dict[int, NodeInfo]:
     return {node.info.number: node.info for node in reader.load().nodes}
 
 
+def whole_node_id(reader: Reader, start: str) -> str:
+    """Tables show only the start of a node's id. Text that fits no one node is left as it is."""
+    ids = [info.id for info in node_infos(reader).values() if info.id.startswith(start.lower())]
+    return ids[0] if len(ids) == 1 else start
+
+
 def nodes(reader: Reader, silent: list[str]) -> Iterator[rows.NodeState]:
     for node in reader.load().nodes:
         info = node.info
@@ -45,8 +51,13 @@ def nodes(reader: Reader, silent: list[str]) -> Iterator[rows.NodeState]:
         )
 
 
-def actors(reader: Reader, silent: list[str]) -> Iterator[rows.ActorState]:
+def users_actors(reader: Reader) -> list[s.ActorSummary]:
     found = reader.ask(s.ActorSummaries, s.GetActors).actors
+    return [actor for actor in found if not is_internal(actor.namespace)]
+
+
+def actors(reader: Reader, silent: list[str]) -> Iterator[rows.ActorState]:
+    found = users_actors(reader)
     infos, spell = node_infos(reader), reader.speller(ActorID)
     for actor in found:
         yield rows.ActorState(
@@ -63,6 +74,7 @@ def actors(reader: Reader, silent: list[str]) -> Iterator[rows.ActorState]:
             required_resources=as_floats(actor.shape.resources),
             placement_group_id=actor.shape.group or None,
             death_cause=actor.error if actor.state == "DEAD" else None,
+            ended_on_purpose=actor.ended_on_purpose,
             start_time_ms=rows.milliseconds(actor.created),
             end_time_ms=rows.milliseconds(actor.ended),
         )
@@ -96,7 +108,7 @@ def jobs(reader: Reader, silent: list[str]) -> list[rows.JobState]:
 def runtime_envs(reader: Reader, silent: list[str]) -> Iterator[rows.RuntimeEnvState]:
     for job in reader.ask(s.JobRecords, s.GetJobs).jobs:
         env: dict[str, Any] = msgspec.to_builtins(job.env)
-        if env and not job.ended:
+        if env and not job.ended and not is_internal(job.namespace):
             env.pop("pickled_hook", None)
             # Values are often secrets, and whoever lists these may be sharing a screen.
             env["env_vars"] = {name: "<hidden>" for name, _ in job.env.env_vars}

@@ -36,6 +36,7 @@ def select(
     reader: Reader, resource: str, filters: Sequence[Filter] = (), limit: int = 100
 ) -> Selection:
     check(resource, filters, limit)
+    filters = with_whole_ids(reader, filters)
     if resource == "tasks":
         return _select_tasks(reader, filters, limit)
     silent: list[str] = []
@@ -69,6 +70,17 @@ def check(resource: str, filters: Sequence[Filter], limit: int) -> None:
             raise ValueError(f"{item!r} is not a filter; use (key, '=' or '!=', value)")
         if str(item[0]).lower() not in keys:
             raise ValueError(f"{resource} have no key {item[0]!r}; use one of {', '.join(keys)}")
+
+
+def with_whole_ids(reader: Reader, filters: Sequence[Filter]) -> list[Filter]:
+    return [
+        (
+            key,
+            how,
+            listings.whole_node_id(reader, str(value)) if value and key == "node_id" else value,
+        )
+        for key, how, value in filters
+    ]
 
 
 def matching(rows: Iterable[Row], filters: Sequence[Filter]) -> list[Any]:

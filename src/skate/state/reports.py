@@ -93,7 +93,7 @@ def _of_tasks(reader: Reader) -> dict[str, Any]:
 
 def _of_actors(reader: Reader) -> dict[str, Any]:
     states: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    actors = reader.ask(s.ActorSummaries, s.GetActors).actors
+    actors = listings.users_actors(reader)
     for actor in actors:
         states[actor.class_name][actor.state] += 1
     summary = {name: {"class_name": name, "state_counts": c} for name, c in states.items()}

@@ -70,6 +70,7 @@ class ActorState(Row):
     required_resources: dict[str, float]
     placement_group_id: str | None
     death_cause: str | None
+    ended_on_purpose: bool
     start_time_ms: float | None
     end_time_ms: float | None
 

@@ -47,6 +47,16 @@ class ActorSummary(msgspec.Struct, array_like=True):
     created: float
     ended: float = 0.0
 
+    @property
+    def ended_on_purpose(self) -> bool:
+        return self.state == "DEAD" and is_deliberate(self.error)
+
+
+def is_deliberate(death: str) -> bool:
+    """Say whether the text of an actor's death tells of no fault."""
+    causes = ("no handle to it", "ended with its job", "`kill`", "exit_actor()", "was removed")
+    return any(cause in death.partition("\n")[0] for cause in causes)
+
 
 class ActorSummaries(Answer):
     actors: list[ActorSummary]
