@@ -22,5 +22,5 @@ CASES = (
     Case("scale_when_full", "The same, when the nodes are full", GROW, duration, {"ray_init": 2}),
     Case("plan_100_shapes", "Plan: 2,000 nodes, 100,000 requests", PLAN, duration, ceiling=0.1),
     Case("plan_1000_shapes", "The same, of 1,000 shapes, not 100", PLAN, duration, ceiling=0.1),
-    Case("plan_all_different", "The same, with no two requests alike", PLAN, duration),
+    Case("plan_all_different", "The same, with no two alike", PLAN, duration, ceiling=0.1),
 )

@@ -32,7 +32,7 @@ export RAY_ADDRESS
 others=$((SLURM_JOB_NUM_NODES - 1))
 exec 3> >(
     ((others == 0)) || srun --nodes=$others --ntasks=$others --exclude="$SLURMD_NODENAME" \
-        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit \
+        --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit --export=ALL \
         bash -c 'start_node --address="$RAY_ADDRESS" && cat'
 )
 workers=$!

@@ -15,8 +15,6 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-import msgspec
-
 from skate import system
 from skate.api import discovery, session
 from skate.api.node_settings import describe_node, spill_dir_of
@@ -316,7 +314,7 @@ class AutoscalingCluster(Cluster):
         enable_token_auth: bool = True,
         **config_kwargs: Any,
     ) -> None:
-        import_from_extra("yaml", "default")  # Or the autoscaler would fail out of sight.
+        import_from_extra("yaml", "default")  # Before anything has started.
         super().__init__()
         head = {"ray.head.default": {"resources": dict(head_resources), "max_workers": 0}}
         self._head_resources = head_resources
@@ -372,7 +370,7 @@ class AutoscalingCluster(Cluster):
         self._kill_autoscaler()
         head, path = self._head(), os.path.join(self._folder, "cluster.yaml")
         with open(path, "wb") as file:
-            file.write(msgspec.json.encode(self._config))
+            file.write(self._config.as_yaml())
         command = [sys.executable, "-m", "skate.autoscaler", "--config", path]
         command += ["--address", head.address, "--parent-pid", str(head.pid)]
         self._autoscaler = subprocess.Popen(

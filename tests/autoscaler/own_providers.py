@@ -101,6 +101,9 @@ class BareMachines(WrittenForRay):
     def internal_ip(self, node_id):
         return self.provider_config["host"]
 
+    def terminate_node(self, node_id):
+        (self.folder / node_id).unlink()
+
 
 class WithItsOwnRunner(WrittenForRay):
     def get_command_runner(self):

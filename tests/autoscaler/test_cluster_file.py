@@ -58,6 +58,9 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(read, encoding):
         ("max_workers: 4", "max_workers: 4\nmin_workers: 1", "min_workers belongs in a node type"),
         ("{CPU: 2}", "{cpu: 2}", "has 'cpu'; did you mean 'CPU'?"),
         ("{CPU: 2}", "{CPU: 2, num_gpus: 1}", "has 'num_gpus'; did you mean 'GPU'?"),
+        ("{CPU: 2}", "{CPU: 2, memory: 4Gi}", "worker.resources.memory is '4Gi'"),
+        ("idle_timeout_s: 7", "labels: {spot: yes}", "worker.labels.spot is True"),
+        ("docker: {}", "file_mounts: {/data: ''}", "has an empty path"),
         ("{CPU: 2}", "{CPU: 1.5}", "whole number"),
         ("{CPU: 2}", "{CPU: .nan}", "worker.resources.CPU is nan"),
         ("head_node_type: head", "head_node_type: haed", "'haed'; the types are head, worker"),
@@ -80,6 +83,12 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(read, encoding):
 def test_a_mistake_is_named(read, old, new, message):
     with pytest.raises(ValueError, match=f"cluster.yaml: .*{re.escape(message)}"):
         read(FILE.replace(old, new))
+
+
+@pytest.mark.parametrize("minutes", [".inf", "0.0000001"])
+def test_the_copy_for_the_autoscaler_reads_the_same(read, minutes):
+    config = read(f"{FILE}idle_timeout_minutes: {minutes}")
+    assert read(config.as_yaml().decode()) == config
 
 
 def test_a_shell_variable_or_redirection_is_no_placeholder(read):

@@ -43,6 +43,23 @@ def test_failures_double_the_pause_up_to_a_limit_and_a_node_that_joins_ends_it()
     assert fleet.report([], 1216).types[0].failure == ""
 
 
+def test_a_changed_file_ends_the_pause():
+    scene, fleet = fleet_of(min_workers=1)
+    [machine], _ = fleet.decide(scene.load(), [], 0)
+    fleet.launched(machine.id, "no such partition", 0)
+    fleet.follow(scene.config)
+    assert len(fleet.decide(scene.load(), [], 1)[0]) == 1
+    assert fleet.report([], 1).types[0].failure == ""
+
+
+def test_a_machine_whose_node_has_joined_runs_though_it_was_last_listed_as_queued():
+    scene, fleet = fleet_of()
+    scene.join(machine := scene.start("small", "pending", "Priority"))
+    fleet.listed([machine], 0, 0)
+    fleet.decide(scene.load(), [], 0)
+    assert [(row.state, row.note) for row in fleet.report([], 0).machines] == [("running", "")]
+
+
 def test_nodes_that_keep_dying_young_are_replaced_ever_more_slowly_until_one_lasts():
     scene, fleet = fleet_of(min_workers=1, max_workers=1)
     tries, nodes = [], []

@@ -1,9 +1,12 @@
+import math
+
 import pytest
 from autoscaler.snapshots import GPU, LARGE, SMALL, Scene, group, shape
 
 from skate.autoscaler.plan import JOIN_SECONDS
 from skate.autoscaler.providers import Machine
 from skate.autoscaler.providers.base import MACHINE_LABEL
+from skate.autoscaler.rounding import MOST_EXACT_SHAPES
 from skate.wire.records import RESOURCE_PARTS, Shape
 from skate.wire.shapes import NODE_ID_LABEL
 
@@ -114,8 +117,30 @@ def test_what_a_type_does_not_declare_is_learnt_from_its_first_node():
     assert scene.want(1, memory=2**32).launches() == {}
 
 
+def test_resources_and_labels_that_a_types_nodes_give_themselves_are_learnt():
+    scene = Scene({"small": SMALL})
+    node = scene.run("small", found={"disk": 1, "node:10.0.0.1": 1}, busy=True)
+    node.info.labels["card"] = "T4"
+    assert scene.want(2, {"card": "T4"}, disk=1).launches() == {"small": 2}
+    # Each new node would be as useless as the last, for ever.
+    scene.wants = []
+    assert scene.want(1, {"card": "!T4"}, CPU=1).want(1, **{"node:10.0.0.1": 1}).launches() == {}
+
+
+def test_very_many_amounts_of_memory_are_rounded_up_but_never_past_a_nodes():
+    gib, count = 2**30, MOST_EXACT_SHAPES + 1
+    types = {"small": {"resources": {"CPU": 64, "memory": 4.3 * gib}}}
+    scene = Scene(types, max_workers=9999, upscaling_speed=9999)
+    scene.run("small", busy=True)
+    for index in range(count):
+        scene.want(1, CPU=1, memory=gib - index).want(1, CPU=1, memory=4.2 * gib + index)
+    scene.want(1, CPU=1, memory=4.4 * gib).want(1, TPU=1).want(1, memory=2**60)
+    assert scene.launches() == {"small": count + math.ceil(count / 4)}
+    assert len(scene.plan().unmet) == 3
+
+
 @pytest.mark.parametrize(
-    ("running", "starting", "speed", "expected"), [(0, 0, 1, 5), (0, 3, 1, 2), (8, 1, 2, 15)]
+    ("running", "starting", "speed", "expected"), [(0, 0, math.inf, 5), (0, 3, 1, 2), (8, 1, 2, 15)]
 )
 def test_upscaling_speed_limits_how_many_are_starting(running, starting, speed, expected):
     scene = Scene({"small": SMALL}, upscaling_speed=speed).want(80, CPU=2)

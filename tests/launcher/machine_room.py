@@ -6,6 +6,8 @@ Host 4 is the user's own. Each has a network, a user database, a home and a temp
 import contextlib
 import ctypes
 import os
+import pty
+import select
 import shutil
 import subprocess
 import sys
@@ -50,6 +52,27 @@ def make_python(folder, libraries):
     return folder / "bin"
 
 
+class Terminal:
+    """A command as somebody at a terminal sees it."""
+
+    def __init__(self, command):
+        self._near, far = pty.openpty()
+        self._screen = bytearray()
+        command = ["setsid", "--ctty", *command]
+        self.process = subprocess.Popen(command, stdin=far, stdout=far, stderr=far)
+
+    def type(self, keys):
+        os.write(self._near, keys.encode())
+
+    def wait_for(self, text):
+        def is_shown():
+            while select.select([self._near], [], [], 0)[0]:
+                self._screen += os.read(self._near, 9999)
+            return text.encode() in self._screen
+
+        wait_until(is_shown, f"the terminal shows {text!r}")
+
+
 class MachineRoom(Namespaces):
     def build(self):
         super().build()
@@ -66,6 +89,7 @@ class MachineRoom(Namespaces):
             # Like conda's lines, this serves only interactive shells.
             profile = f"case $- in *i*) export PATH={self.python}:$PATH;; esac\n"
             (self.home(host) / ".bashrc").write_text(profile)
+            (self.home(host) / "token").write_text(self.token)
             (self.home(host) / ".profile").write_text("echo Welcome\n")
             users = f"root:x:0:0::{self.home(host)}:/bin/bash\nsshd:x:99:99::/run/sshd:/bin/false\n"
             (self.folder / f"passwd{host}").write_text(users)
@@ -111,6 +135,7 @@ class MachineRoom(Namespaces):
             if not key.exists():
                 run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         for host in hosts:
+            (self.folder / f"sshd{host}.pid").unlink(missing_ok=True)
             settings = f"""
                 HostKey {host_key}
                 AuthorizedKeysFile "{self.key}.pub"
@@ -216,12 +241,15 @@ class MachineRoom(Namespaces):
         path.write_text(textwrap.dedent(text) if isinstance(text, str) else yaml.dump(text))
         return path
 
-    def skate(self, *arguments, host=LAPTOP, status=0, input="", **variables):
-        """Run the command as a user would, and return all that it printed."""
+    def skate_line(self, *arguments, host=LAPTOP, **variables):
         variables.setdefault("PYTHONPATH", self.snapshot)
-        variables.setdefault("RAY_AUTH_TOKEN_PATH", self.write("token", self.token, host))
+        variables.setdefault("RAY_AUTH_TOKEN_PATH", self.home(host) / "token")
+        return self.on(host, sys.executable, "-m", "skate", *arguments, **variables)
+
+    def skate(self, *arguments, status=0, input="", **place):
+        """Run the command as a user would, and return all that it printed."""
         done = subprocess.run(
-            self.on(host, sys.executable, "-m", "skate", *arguments, **variables),
+            self.skate_line(*arguments, **place),
             input=input,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,10 +1,7 @@
 """What needs no other host: checking a file, and a cluster whose head is on this machine."""
 
 import codecs
-import os
-import pty
 import re
-import select
 import shutil
 import subprocess
 import sys
@@ -12,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from support import PATIENCE, require, wait_until
+from machine_room import Terminal
+from support import PATIENCE, require
 
 from skate.autoscaler.config import NodeType, parse_config, read_config
 from skate.autoscaler.providers import Machine
@@ -67,11 +65,13 @@ def test_limits_of_a_file_for_hosts_default_to_all_and_stop_at_all(limits, expec
         ({"provider": HOSTS | {"worker_ips": ["-V"]}}, "'-V', which is no host"),
         ({"provider": HOSTS | {"head_ip": "192.0.2.2"}}, "listed twice"),
         ({"provider": HOSTS | {"coordinator_address": "a:1"}}, "coordinator_address is not"),
+        ({"provider": HOSTS | {"use_internal_ips": "perhaps"}}, "use_internal_ips"),
         ({"setup_comands": []}, "setup_comands"),
         ({"auth": {"ssh_private_key": "~/lost"}}, "~/lost does not exist"),
         ({"file_mounts": {"~/a": "lost"}}, "lost, the source of ~/a, does not exist"),
         (slurm(nodes=2), "nodes is not for you to set"),
         (slurm(time=14400), "time must be in quotes"),
+        (slurm(begin=960), "begin must be in quotes"),
         (slurm(p="main"), "long options"),
     ],
 )
@@ -89,12 +89,28 @@ def test_mistake_is_named_before_any_host_is_touched(home, monkeypatch, changes,
         ({"CPU": 4.0, "GPU": 2.0}, {}, "--cpus-per-task=4 --gres=gpu:2"),
         ({"CPU": 4}, {"cpus_per_task": 8}, "--cpus-per-task=8"),
         ({"GPU": 1}, {"gpus-per-node": "a100:1"}, "--gpus-per-node=a100:1"),
+        ({"GPU": 1}, {"gres": "nvme:100"}, "--gres=nvme:100,gpu:1"),
         ({"CPU": 0}, {"exclusive": True, "hold": False, "nice": 0}, "--exclusive --nice=0"),
     ],
 )
 def test_job_asks_for_its_resources_unless_told_how(resources, node_config, expected):
     options = sbatch_options(NodeType(resources=resources, node_config=node_config))
     assert options == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("node_config", "gpus"),
+    [
+        ({"gres": "gpu"}, 1),
+        ({"gres": "nvme:9,gpu:a100:2,gpu:v100"}, 3),
+        ({"gpus_per_node": "a100:4"}, 4),
+        ({"gpus": 2}, 2),
+        ({"gres": "gpumem:9", "gpu-bind": "closest"}, None),
+    ],
+)
+def test_type_has_the_gpus_that_its_jobs_ask_for(node_config, gpus):
+    config = parse_config({"cluster_name": "c", **slurm(**node_config)})
+    assert config.available_node_types["a"].resources.get("GPU") == gpus
 
 
 @pytest.mark.parametrize("name", ["hosts.yaml", "slurm.yaml"])
@@ -123,22 +139,14 @@ def test_trial_cluster_comes_up_serves_a_terminal_and_leaves_nothing(home):
         assert skate("submit", "c.yaml", "p.py") == "4.0\n"
         assert "follow a --" in skate("submit", "c.yaml", "p.py", "--epochs=3", status=2)
 
-        near, far = pty.openpty()
-        attach = ["setsid", "--ctty", *SKATE, "attach", "c.yaml"]
-        shell = subprocess.Popen(attach, stdin=far, stdout=far, stderr=far)
-        screen = bytearray()
-
-        def shows(text):
-            screen.extend(os.read(near, 9999) if select.select([near], [], [], 0)[0] else b"")
-            return text in screen
-
-        os.write(near, b"ray status; sh -c 'echo a$((1))sleep; sleep 1000'\n")
-        wait_until(lambda: shows(b"a1sleep"), "the shell has run its commands")
-        os.write(near, b"\x03")
-        wait_until(lambda: shows(b"^C"), "Ctrl-C arrives")
-        os.write(near, b"exit 4\n")
-        assert shell.wait(PATIENCE) == 4
-        assert b"3 alive" in screen
+        terminal = Terminal([*SKATE, "attach", "c.yaml"])
+        terminal.type("ray status; sh -c 'echo a$((1))sleep; sleep 1000'\n")
+        terminal.wait_for("3 alive")
+        terminal.wait_for("a1sleep")
+        terminal.type("\x03")
+        terminal.wait_for("^C")
+        terminal.type("exit 4\n")
+        assert terminal.process.wait(PATIENCE) == 4
     finally:
         skate("down", "-y", "c.yaml")
     assert not (home / ".skate").exists()

@@ -1,7 +1,9 @@
 """Clusters on a real Slurm, whose login node is host 1."""
 
 import os
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -58,7 +60,12 @@ def test_demand_submits_jobs_and_down_cancels_only_those(room):
     assert any(path.name == "environment" for path in stored)
     assert not any(room.token.encode() in path.read_bytes() for path in stored)
 
-    room.skate("down", "-y", file, host=1)
+    another_name = ["unshare", "--uts", "sh", "-c", 'hostname login2 && exec "$@"', "-"]
+    there = [*another_name, *room.skate_line("down", "-y", file, host=1)]
+    refusal = subprocess.run(there, capture_output=True, text=True).stderr
+    assert f"is on {os.uname().nodename}, so run this there" in refusal
+
+    room.skate("down", "-y", file, host=1, USER="sshd", LOGNAME="sshd")
     assert room.jobs() == ["skate-batch-m0"]
     room.wait_until_clean(1, 2, 3)
     room.slurm("scancel", "--name=skate-batch-m0")
@@ -89,4 +96,32 @@ def test_sbatch_example_runs_a_program_on_the_whole_allocation(room):
     wait_until(lambda: not room.jobs(), "the job ends")
     assert (room.home(1) / "out").read_text() == f"ran on {ip(2)} {ip(3)}\n"
     assert "ExitCode=5:0" in room.slurm("scontrol", "show", "job", job)
+    room.wait_until_clean(1, 2, 3)
+
+
+def test_job_at_its_time_limit_is_replaced_and_its_task_runs_again(room):
+    program = """
+        import os, time
+        import ray
+
+        @ray.remote
+        def outlast():
+            if not os.path.exists("first"):
+                open("first", "w").close()
+                time.sleep(600)
+            return os.environ["SLURM_JOB_ID"]
+
+        print("finished in job", ray.get(outlast.remote()))
+    """
+    file = slurm_file(room, {"time": "10:00"}, max_workers=1)
+    with ThreadPoolExecutor() as pool:
+        arguments = ("submit", file, room.write("long.py", program, host=1), "--start")
+        output = pool.submit(room.skate, *arguments, host=1)
+        wait_until((room.home(1) / "first").exists, "the task runs")
+        first = room.slurm("squeue", "-ho", "%i")
+        # A limit is whole minutes. The controller still looks only twice a minute.
+        room.slurm("scontrol", "update", f"JobId={first}", "EndTime=now+1")
+        assert f"finished in job {int(first) + 1}" in output.result()
+    assert "JobState=TIMEOUT" in room.slurm("scontrol", "show", "job", first)
+    room.skate("down", "-y", file, host=1)
     room.wait_until_clean(1, 2, 3)

@@ -3,13 +3,15 @@
 import json
 import shlex
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
 
 import psutil
 import pytest
-from machine_room import LAPTOP, LIBRARIES, MachineRoom, ip, make_python, require_programs
+from machine_room import LAPTOP, LIBRARIES, MachineRoom, Terminal, ip, make_python, require_programs
 from namespaces import run
-from support import files_under, wait_until
+from support import PATIENCE, files_under, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -118,6 +120,18 @@ class TestRunningCluster:
         assert room.skate("exec", room.file, "tr a b; exit 7", input="a\n", status=7) == "b\n"
         assert ip(3) in room.skate("attach", room.file, input="ray status\n")
 
+    def test_attach_with_tmux_finds_a_detached_job_and_then_its_shell_again(self, room):
+        require_programs("tmux")
+        room.skate("exec", room.file, "--tmux", "echo job$((6 * 7))")
+        for shown, keys in ("job42", "ray status | head -3\n"), ("3 alive", "exit\n"):
+            terminal = Terminal(room.skate_line("attach", room.file, "--tmux", TERM="xterm"))
+            terminal.wait_for(shown)
+            terminal.type(keys)
+            if shown == "job42":
+                terminal.wait_for("3 alive")
+                terminal.type("\x02d")
+            assert terminal.process.wait(PATIENCE) == 0
+
     def test_token_is_only_in_files_that_others_cannot_read(self, room):
         for host in 1, 2, 3:
             pids = room.pids(host)
@@ -204,6 +218,7 @@ def test_failed_set_up_shows_host_command_and_output(room):
     output = room.skate("up", file, status=1)
     assert f"On {ip(2)}, `{failing[0]}` failed with exit status 3" in output
     assert "the 42nd disk is full" in output
+    room.skate("up", rays_file(room, workers=[2]), "--no-restart")
     room.skate("down", "-y", file)
     room.wait_until_clean(1, 2)
 
@@ -225,8 +240,58 @@ def test_hosts_that_share_a_home_get_missing_libraries_and_one_out_of_reach_is_n
 
     room.kill(3)
     assert f"On {ip(3)}, stopping the node failed" in room.skate("down", "-y", file, status=1)
-    assert len(list(room.home(1).glob(".skate/clusters/default/*"))) == 1
     assert not any(room.temp(1).iterdir()) and not any(room.temp(2).iterdir())
+    room.start_sshd(3)
+    room.skate("down", "-y", file)
+    room.wait_until_clean(1, 2, 3)
+
+
+def test_two_ups_at_once_through_a_jump_host_and_awkward_logins_make_one_cluster(room):
+    require_programs("tcsh")
+    users = room.folder / "passwd1"
+    users.write_text(users.read_text().replace("/bin/bash", "/bin/tcsh"))
+    room.write(".cshrc", "echo Good morning\n", host=1)
+    # The second forward finds its port taken.
+    forwards = "LocalForward 127.0.0.1:9000 localhost:1\nLocalForward 127.0.0.1:9000 localhost:2"
+    room.write(".ssh/config", f"Host inner\nRequestTTY force\nRemoteCommand tmux\n{forwards}\n")
+    jump = ["ssh", "-oStrictHostKeyChecking=accept-new", "-i", str(room.key), ip(3)]
+    auth = {"ssh_private_key": str(room.key), "ssh_proxy_command": shlex.join(jump)}
+    auth["ssh_proxy_command"] += f" -W {ip(1)}:%p"
+    provider = {"type": "local", "head_ip": ip(1), "worker_ips": [ip(2)]}
+    provider["external_head_ip"] = "inner"
+    file = rays_file(room, provider=provider, auth=auth, file_mounts={})
+
+    with ThreadPoolExecutor() as pool:
+        outputs = "".join(pool.map(lambda _: room.skate("up", file), range(2)))
+    assert outputs.count(f"is up at {ip(1)}:6379.") == 2 and "Waiting for another" in outputs
+    assert (room.home(1) / "steps").read_text() == "init\nall\nhead\n"
+    (room.home(1) / ".cshrc").unlink()  # No rsync puts up with that.
+    room.skate("rsync-up", file, "project/data", "~/sent", "--all-nodes")
+    assert (room.home(2) / "sent").read_text() == "first"
+    room.skate("down", "-y", file)
+    room.wait_until_clean(1, 2, LAPTOP)
+
+
+def test_users_own_class_makes_the_workers_and_down_gives_them_back(room):
+    tests = Path(__file__).parents[1]
+    (machines := room.folder / "machines").mkdir()
+    provider = {"type": "external", "module": "own_providers.BareMachines"}
+    provider |= {"folder": str(machines), "host": ip(2)}
+    types = {"worker": {"resources": {"CPU": 1}, "min_workers": 1, "max_workers": 1}}
+    path = {"PYTHONPATH": f"{room.snapshot}:{tests}/autoscaler"}
+    file = rays_file(room, provider=provider, available_node_types=types)
+    assert "provider.head_ip is missing" in room.skate("up", file, status=1, **path)
+
+    file = rays_file(room, provider=provider | {"head_ip": ip(1)}, available_node_types=types)
+    assert "cannot import own_providers" in room.skate("up", file, status=1, **path)
+    room.write(".profile", f"export PYTHONPATH={tests}/autoscaler", host=1)
+    room.skate("up", file, **path)
+    room.skate("rsync-up", file, "project/data", "~/sent", "--all-nodes", **path)
+    assert (room.home(2) / "sent").read_text() == "first"
+    assert any(machines.iterdir())
+    room.skate("down", "-y", file, **path)
+    assert not any(machines.iterdir())
+    room.wait_until_clean(1)
 
 
 def test_hosts_use_their_own_skate_if_told_to(room):

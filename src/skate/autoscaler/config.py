@@ -14,6 +14,7 @@ from msgspec import Meta, field
 
 from skate.api import options
 from skate.autoscaler.providers import provider_class
+from skate.extras import import_from_extra
 from skate.typed_input import convert, read_yaml
 
 Count = Annotated[int, Meta(ge=0)]
@@ -105,6 +106,11 @@ class ClusterConfig(Section, kw_only=True):
         own = self.available_node_types[node_type].idle_timeout_s
         return self.idle_timeout_minutes * 60 if own is None else own
 
+    def as_yaml(self) -> bytes:
+        """JSON would not do: it has no infinity, and YAML takes its 1e-6 for text."""
+        yaml = import_from_extra("yaml", "default")
+        return bytes(yaml.safe_dump(msgspec.to_builtins(self), encoding="utf-8"))
+
 
 def read_config(path: str | os.PathLike[str]) -> ClusterConfig:
     """Read and check a cluster's file. A mistake is a ValueError that names it."""
@@ -125,6 +131,10 @@ def parse_config(data: Mapping[str, Any], source: str = "The cluster's config") 
         for name, spec in types.items():
             where = f"available_node_types.{name}"
             spec = _without_blanks(convert(spec, dict[str, Any], where))
+            # One by one, since msgspec does not say which key's value is wrong.
+            for part, kind in ("resources", float), ("labels", str):
+                for key, value in convert(spec.get(part, {}), dict, f"{where}.{part}").items():
+                    convert(value, kind, f"{where}.{part}.{key} is {value!r:.50}")
             config.available_node_types[name] = convert(spec, NodeType, where)
         _refuse_unsupported(config)
         config = provider.prepare(config)
@@ -172,6 +182,8 @@ def _refuse_unsupported(config: ClusterConfig) -> None:
     dockers = [config.docker, *(spec.docker for spec in config.available_node_types.values())]
     if any(value for docker in dockers for key, value in docker.items() if "image" in key):
         raise ValueError("docker is not supported; remove it, or use the kubernetes provider")
+    if not all([*config.file_mounts, *config.file_mounts.values(), *config.cluster_synced_files]):
+        raise ValueError("file_mounts or cluster_synced_files has an empty path")
     if not config.cluster_name:
         raise ValueError("cluster_name is empty")
     # It becomes part of the names of files, jobs and pods, as the types' names do.

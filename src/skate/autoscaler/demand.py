@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from skate.autoscaler.backlog import Backlog, Need, accepts
+from skate.autoscaler.rounding import with_memory_rounded
 from skate.autoscaler.supply import Room, Supply, fill_rooms
 from skate.wire.control_messages import Load
 from skate.wire.records import RESOURCE_PARTS, Amounts, Group, NodeInfo, Pairs, Shape
@@ -38,8 +39,10 @@ class Demand:
 
     def meet_load(self, load: Load, rooms: list[Room]) -> None:
         needs = list(self._of_groups(load.pending_groups, rooms))
+        sizes = [each.resources.get("memory", 0) for each in self._templates]
+        sizes += [node.resources.get("memory", 0) for node in self._fixed]
         for is_feasible, shapes in ((True, load.waiting), (False, load.infeasible)):
-            for shape, count in shapes:
+            for shape, count in with_memory_rounded(shapes, sizes):
                 if shape.group or not count:
                     continue  # Its bundle is what needs the room.
                 need = self._need(shape.resources, self._selector(shape))

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+import msgspec
+
 from skate.autoscaler.config import ClusterConfig
 from skate.autoscaler.plan import Action, Launch, Plan, Removal, Worker, plan
 from skate.autoscaler.providers.base import Machine, new_machine_id
@@ -62,6 +64,12 @@ class Fleet:
         self._requested: Sequence[tuple[Shape, int]] = ()
         self._proposed: Counter[str] = Counter()
 
+    def follow(self, config: ClusterConfig) -> None:
+        """A new file may be the cure for what failed, so every type gets a fresh start."""
+        self.config = config
+        self._backoffs.clear()
+        self._young_deaths.clear()
+
     def decide(
         self, load: Load, requested: Sequence[tuple[Shape, int]], now: float
     ) -> tuple[list[Machine], list[Removal]]:
@@ -71,10 +79,8 @@ class Fleet:
             for entry in self._entries.values()
         ]
         failing = {name: each.reason for name, each in self._backoffs.items() if now < each.until}
-        self._plan, self._requested = (
-            plan(self.config, load, workers, requested, failing),
-            requested,
-        )
+        self._plan = plan(self.config, load, workers, requested, failing)
+        self._requested = requested
         for machine_id, node in self._plan.nodes.items():
             entry = self._entries[machine_id]
             name = entry.machine.node_type
@@ -222,6 +228,8 @@ class Fleet:
 
     def _row(self, entry: _Entry) -> MachineRow:
         machine, node = entry.machine, self._plan.nodes.get(entry.machine.id)
+        if node and machine.state == "pending":  # The provider is asked less often than control.
+            machine = msgspec.structs.replace(machine, state="running", note="")
         state: str = entry.action or machine.state
         if state == "draining" and entry.obstacle:
             state = "running"  # It has refused before, and is only being asked again.

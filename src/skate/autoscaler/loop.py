@@ -115,7 +115,7 @@ class Autoscaler:
             old, new = self._fleet.config, read_config(self._path)
             if (new.cluster_name, new.provider["type"]) != (old.cluster_name, old.provider["type"]):
                 raise ValueError("another cluster_name or provider would abandon the machines")
-            self._fleet.config = new
+            self._fleet.follow(new)
             self._set_problem("file", "")
             self._listing_is_due.set()
         except (OSError, ValueError) as error:

@@ -122,7 +122,7 @@ class _Planner:
         rooms = list(map(_room_on, nodes))
         demand.meet_load(self._load, rooms)
         for name, count, work in supply.take_orders():
-            speed = math.ceil(min(self._config.upscaling_speed * self._serving_counts[name], 1e9))
+            speed = math.ceil(min(self._config.upscaling_speed, 1e9) * self._serving_counts[name])
             now = max(0, min(count, max(speed, _LEAST_STARTING) - coming[name]))
             if now:
                 launches.append(Launch(name, now, f"no room for {work}"))

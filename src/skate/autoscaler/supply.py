@@ -4,7 +4,6 @@ Nodes that are starting are taken first, and are chosen among by the same score 
 plan that follows a launch repeats the choices that led to it, rather than finding other needs.
 """
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, NamedTuple
@@ -12,13 +11,11 @@ from typing import Final, NamedTuple
 from skate.api.options import in_parts
 from skate.autoscaler.backlog import Backlog, Pick, accepts
 from skate.autoscaler.config import ClusterConfig
-from skate.autoscaler.providers.base import TYPE_LABEL
+from skate.autoscaler.providers.base import MACHINE_LABEL, TYPE_LABEL
 from skate.wire.records import Amounts, NodeInfo, Pairs
-from skate.wire.shapes import fits
+from skate.wire.shapes import IN_BYTES, NODE_ID_LABEL, fits
 
-_BYTES: Final = ("memory", "object_store_memory")
-# What a node finds for itself, where its type declares nothing.
-_DETECTED: Final = ("CPU", "GPU", *_BYTES, "accelerator_type:")
+_OF_ONE_NODE: Final = (NODE_ID_LABEL, MACHINE_LABEL)
 _PLENTY: Final = 1 << 100
 
 
@@ -38,21 +35,23 @@ class Template(NamedTuple):
 def templates_of(config: ClusterConfig, nodes: Iterable[NodeInfo]) -> dict[str, Template]:
     """Describe the types that can have workers, from the file and from their latest nodes.
 
-    Until a type has had a node, it is taken to have plenty of whatever that node will find for
-    itself. So work that may fit launches one node, which shows the truth.
+    A node adds what it detects and what its start command gives it. Until a type has had one, it is
+    taken to have plenty of CPUs and memory. So work that may fit launches one, to find out.
     """
     latest = {node.labels.get(TYPE_LABEL): node for node in nodes if not node.is_head}
     templates = {}
     for name, spec in sorted(config.available_node_types.items()):
-        if name in latest:
-            found = {k: n for k, n in latest[name].resources.items() if k.startswith(_DETECTED)}
+        if node := latest.get(name):
+            found = {k: n for k, n in node.resources.items() if not k.startswith("node:")}
+            labels = {k: v for k, v in node.labels.items() if k not in _OF_ONE_NODE}
         else:
-            found = dict.fromkeys((*_BYTES, "CPU", *([] if spec.resources else ["GPU"])), _PLENTY)
+            labels = {}
+            found = dict.fromkeys((*IN_BYTES, "CPU", *([] if spec.resources else ["GPU"])), _PLENTY)
         resources = {k: n for k, n in found.items() if k not in spec.resources}
         resources |= in_parts(spec.resources)
         if config.worker_limit(name):
             has_gpus = 0 < resources.get("GPU", 0) < _PLENTY
-            labels = {**spec.labels, TYPE_LABEL: name}
+            labels |= {**spec.labels, TYPE_LABEL: name}
             templates[name] = Template(name, resources, labels, has_gpus, spec.priority)
     return templates
 
@@ -99,9 +98,7 @@ class Supply:
 
     def trial(self) -> "Supply":
         """Return a copy, with no orders, that can be spent without changing this one."""
-        return Supply(
-            self.templates, copy.copy(self.spare), copy.copy(self.allowed), self.allowed_in_all
-        )
+        return Supply(self.templates, self.spare.copy(), self.allowed.copy(), self.allowed_in_all)
 
     def can_order(self, node_type: str) -> int:
         return max(0, min(self.allowed[node_type], self.allowed_in_all))
@@ -182,6 +179,6 @@ def _use(total: Mapping[str, int], left: Mapping[str, int]) -> float:
     shares = [
         1 - left[name] / amount
         for name, amount in total.items()
-        if left[name] < amount or name not in _BYTES
+        if left[name] < amount or name not in IN_BYTES
     ]
     return round(sum(shares) / max(len(shares), 1), 6)

@@ -67,6 +67,7 @@ def read(flags: argparse.Namespace, **limits: int | None) -> ClusterConfig:
 def connected(config: ClusterConfig) -> Iterator[Cluster]:
     cluster = Cluster(config)
     with cluster.host:
+        cluster.require_its_login_node()
         yield cluster
 
 

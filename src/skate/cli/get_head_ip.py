@@ -14,5 +14,5 @@ def main(flags: argparse.Namespace) -> int:
     with cluster_flags.existing(flags) as cluster:
         if not (address := cluster.address()):
             raise RuntimeError(f"The head of {cluster.title} is not running")
-        print(cluster.config.provider.get("external_head_ip") or parse_address(address)[0])
+        print(cluster.login or parse_address(address)[0])
     return 0

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
@@ -14,14 +14,12 @@ from skate.autoscaler.config import ClusterConfig
 from skate.autoscaler.remote import mounts
 from skate.autoscaler.remote.hosts import CommandError, Host, SshHost
 from skate.autoscaler.remote.installation import Installation, contents
-from skate.autoscaler.remote.workers import head_member
-from skate.extras import import_from_extra
+from skate.autoscaler.remote.workers import check_host, head_member
+from skate.launcher.lock import locked
 from skate.wire.tcp import is_loopback
 
-_OTHER_WAYS: Final = {
-    "kubernetes": "apply the manifests in deploy/kubernetes, and use kubectl",
-    "external": "run `skate start --head --autoscaling-config FILE` on a machine of your own",
-}
+# Their heads and workers are machines with disks of their own, which `ssh` reaches.
+_OWN_MACHINES: Final = ("local", "external")
 # A running autoscaler follows changes to these.
 _LIVE_KEYS: Final = (
     *("min_workers", "max_workers", "upscaling_speed", "idle_timeout_minutes", "idle_timeout_s"),
@@ -32,14 +30,11 @@ _LIVE_KEYS: Final = (
 class Cluster:
     def __init__(self, config: ClusterConfig) -> None:
         self.config = config
-        self._kind = kind = config.provider["type"]
-        if kind in _OTHER_WAYS:
-            raise ValueError(f"This command does not manage a head for {kind}: {_OTHER_WAYS[kind]}")
+        self._kind = config.provider["type"]
+        self.login = _login_of(config.provider)
         if (key := config.auth.ssh_private_key) and not os.path.isfile(os.path.expanduser(key)):
             raise ValueError(f"auth.ssh_private_key: {key} does not exist")
-        name = config.provider.get("external_head_ip")
-        name = name or (config.provider["head_ip"] if kind == "local" else "")
-        self.host = SshHost(name, config.auth) if name else Host()
+        self.host = SshHost(self.login, config.auth) if self.login else Host()
         self.head = Installation(self.host, config, head_member(config))
         self.title = f"the cluster {config.cluster_name} on {self.host.name}"
 
@@ -48,11 +43,23 @@ class Cluster:
         return "".join(self.ask_head("address", "looking for the head"))
 
     def ask_head(self, function: str, what: str) -> list[str]:
-        return self.host.ask(self.head.call(function), what).split()
+        return self.host.ask(self.head.call(function), what)
 
     def require_head(self) -> None:
         if not self.head.exists():
             raise RuntimeError(f"Cannot find {self.title}; start it with `skate up`")
+
+    def require_its_login_node(self) -> None:
+        """From another that shares the home, a Slurm cluster's head would seem to have ended."""
+        if self._kind != "slurm":
+            return
+        folder = os.path.dirname(self.head.folder)
+        script = f'grep -hsvxF "$(uname -n)" {shlex.quote(folder)}/head-*/hostname || true'
+        for name in self.host.ask(script, "logging in"):
+            raise RuntimeError(
+                f"The head of the cluster {self.config.cluster_name} is on {name}, so run this "
+                f"there. If that machine is gone, cancel the cluster's jobs and remove ~/{folder}"
+            )
 
     def up(
         self, confirm: Callable[[str], None], restart_only: bool = False, no_restart: bool = False
@@ -60,48 +67,58 @@ class Cluster:
         """Start the cluster, or bring it in line with its file, restarting it only if it must."""
         files = contents(self.config)
         fingerprint = self._fingerprint(files)
-        is_running = bool(self.address())
-        is_set_up = self._has(fingerprint)
-        if is_running and is_set_up and not restart_only:
-            self._send_config()
-        elif is_running and (no_restart or self.config.no_restart) and not restart_only:
-            self.send_mounts(to_workers=True)
-            self._set_up()
-            self._send_config()
-            print("Running nodes keep their build and token, and workers their earlier set-up.")
-        else:
-            if is_running:
-                confirm(f"Restart {self.title}? All that runs on it will end.")
-            self._start(files, with_set_up=not restart_only)
-            if is_set_up or not restart_only:
-                self.head.put({"fingerprint": fingerprint.encode()})
+        with locked(self.head):
+            is_running = bool(self.address())
+            is_set_up = self._has(fingerprint)
+            if is_running and is_set_up and not restart_only:
+                self._send_config()
+            elif is_running and (no_restart or self.config.no_restart) and not restart_only:
+                self._send_mounts(to_workers=True)
+                self._set_up()
+                self._send_config()
+                print("Running nodes keep their build and token, and workers their earlier set-up.")
+            else:
+                if is_running:
+                    confirm(f"Restart {self.title}? All that runs on it will end.")
+                self._start(files, with_set_up=not restart_only)
+                if is_set_up or not restart_only:
+                    self.head.put({"fingerprint": fingerprint.encode()})
         if any(spec.min_workers for spec in self.config.available_node_types.values()):
             print("Waiting for min_workers to join.", flush=True)
             self._await_workers()
 
     def down(self) -> None:
-        self.host.follow(self.taking_down(), "giving back the workers", echo=True)
+        with locked(self.head):
+            self.host.follow(self.taking_down(), "giving back the workers", echo=True)
 
     def taking_down(self) -> str:
-        """Return the script that ends it all. A worker out of reach is named, and fails it."""
-        return f"{self._stopping()}\n{self.head.erasing()} && exit $released"
+        """Return the script that ends it all, but keeps what it takes to try a worker again."""
+        advice = (
+            "The head has stopped. Run `skate down` again when that is put right, "
+            f"or give those workers up by removing ~/{self.head.folder} on {self.host.name}."
+        )
+        return f"""
+            {self._stopping()}
+            ((released == 0)) || {{ echo {shlex.quote(advice)}; exit 1; }}
+            {self.head.erasing()}
+        """
 
     def release_workers(self, keep_min: bool) -> None:
         script = self.head.call("release", *["keep"] * keep_min)
         self.host.follow(script, "giving back the workers", echo=True)
 
-    def send_mounts(self, to_workers: bool) -> None:
-        for host in self.hosts(to_workers):
-            mounts.send(self.config, host)
-
     def hosts(self, with_workers: bool) -> Iterator[Host]:
         """Yield the head, and those workers that have disks of their own."""
         yield self.host
-        if with_workers and self._kind == "local":
+        if with_workers and self._kind in _OWN_MACHINES:
             assert isinstance(self.host, SshHost)
             for name in self.ask_head("worker_hosts", "listing the workers"):
-                with SshHost(name, self.config.auth, through=self.host) as host:
+                with SshHost(name, self.config.auth, self.host, self._kind == "external") as host:
                     yield host
+
+    def _send_mounts(self, to_workers: bool) -> None:
+        for host in self.hosts(to_workers):
+            mounts.send(self.config, host)
 
     def _start(self, files: dict[str, bytes], with_set_up: bool) -> None:
         variables = self._head_variables()
@@ -109,14 +126,20 @@ class Cluster:
         # A worker that is out of reach keeps its record, and the new autoscaler sees to it.
         self.host.follow(self._stopping(), "stopping the earlier head", echo=True)
         self.head.install(files)
+        self.host.do(f"uname -n >{self.head.path}/hostname", "writing a file")
         self._send_config()
-        self.send_mounts(to_workers=False)
+        self._send_mounts(to_workers=False)
         if with_set_up:
             self._set_up()
         # Others use a login node too. But the user's own commands may count on Ray's port.
-        any_port = self._kind != "local" and not self.config.worker_start_ray_commands
+        any_port = self._kind not in _OWN_MACHINES and not self.config.worker_start_ray_commands
         default = ["ray start --head" + " --port=0" * any_port]
-        self.head.run(self.config.head_start_ray_commands or default, variables, echo=True)
+        try:
+            self.head.run(self.config.head_start_ray_commands or default, variables, echo=True)
+        finally:
+            # A user's class keeps no records here, by which `down` would know that it must ask.
+            if self._kind == "external" and self.address():
+                self.head.put({"workers/unrecorded": b""})
         self.head.check_started()
         if not self.address():
             raise CommandError(f"On {self.host.name}, the start commands left no head running")
@@ -138,7 +161,7 @@ class Cluster:
         return f"""
             {head.stopping()} || exit
             released=0
-            if [ -d {head.path}/workers ]; then
+            if [ -n "$(ls {head.path}/workers 2>/dev/null)" ]; then
                 {head.call("release")} || released=$?
                 {head.stopping()}
             fi
@@ -172,8 +195,7 @@ class Cluster:
             return "127.0.0.1"
         if given := self.config.provider.get("head_ip"):
             return str(given)
-        found = self.host.ask("hostname -i || true", "looking up its name").split()
-        for word in found:
+        for word in self.host.ask("hostname -i || true", "looking up its name"):
             with contextlib.suppress(ValueError):
                 if not is_loopback(word) and "%" not in word:
                     return word
@@ -185,14 +207,15 @@ class Cluster:
     def _send_config(self) -> None:
         """Write the file as the head must read it: with its own paths, and no way in from afar."""
         auth, files = msgspec.structs.replace(self.config.auth, ssh_proxy_command=""), {}
-        if auth.ssh_private_key and self.config.provider.get("worker_ips"):
+        if auth.ssh_private_key and (
+            self._kind == "external" or self.config.provider.get("worker_ips")
+        ):
             files["ssh_key"] = Path(auth.ssh_private_key).expanduser().read_bytes()
         auth.ssh_private_key = f"~/{self.head.folder}/ssh_key" if files else ""
         file_mounts = mounts.as_on_head(list(self.config.file_mounts))
         config = msgspec.structs.replace(self.config, auth=auth, file_mounts=file_mounts)
-        text = import_from_extra("yaml", "default").safe_dump(msgspec.to_builtins(config))
-        self.head.put({**files, "cluster.draft": text.encode()})
-        self.host.ask(f"cd {self.head.path} && mv cluster.draft cluster.yaml", "writing a file")
+        self.head.put({**files, "cluster.draft": config.as_yaml()})
+        self.host.do(f"cd {self.head.path} && mv cluster.draft cluster.yaml", "writing a file")
 
     def _fingerprint(self, files: dict[str, bytes]) -> str:
         """Sum up all that takes a restart to change."""
@@ -207,4 +230,21 @@ class Cluster:
 
     def _has(self, fingerprint: str) -> bool:
         script = f"cat {self.head.path}/fingerprint 2>/dev/null || true"
-        return self.host.ask(script, "reading a file").endswith(fingerprint)
+        return fingerprint in self.host.ask(script, "reading a file")
+
+
+def _login_of(provider: dict[str, Any]) -> str:
+    """Return where `ssh` finds the head, or nothing if its place is this machine."""
+    kind = provider["type"]
+    if kind == "kubernetes":
+        raise ValueError(
+            "On Kubernetes the head is a Deployment: kubectl apply -k deploy/kubernetes"
+        )
+    if kind == "external":
+        if not provider.get("head_ip"):
+            raise ValueError("provider.head_ip is missing; your class makes only the workers")
+        for key in {"head_ip", "external_head_ip"} & provider.keys():
+            check_host(f"provider.{key}", str(provider[key]))
+    inner = provider["head_ip"] if kind in _OWN_MACHINES else ""
+    outer = "" if provider.get("use_internal_ips") else provider.get("external_head_ip")
+    return str(outer or inner)

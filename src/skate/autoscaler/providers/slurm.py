@@ -4,7 +4,6 @@ Jobs share the head's home folder, and run the head's own copy of skate. A job i
 that holds its machine's random id, and never by its number, which Slurm reuses.
 """
 
-import getpass
 import os
 import re
 import shlex
@@ -43,6 +42,8 @@ class SlurmProvider(Provider):
         for name, spec in config.available_node_types.items():
             for key, value in spec.node_config.items():
                 _check_option(f"available_node_types.{name}.node_config.{key}", key, value)
+            if gpus := _gpus_asked_for(_options_of(spec)):
+                spec.resources.setdefault("GPU", gpus)
         return config
 
     def machines(self) -> list[Machine]:
@@ -55,7 +56,8 @@ class SlurmProvider(Provider):
             number, state, reason = queue.get(self._job_name(key), ("", "", ""))
             name = number and f"job {number}"
             if state in _WAITING or (not state and key in submitting):
-                machines.append(Machine(key, record.node_type, "pending", reason, name))
+                note = "" if reason == "None" else reason
+                machines.append(Machine(key, record.node_type, "pending", note, name))
             elif state:
                 machines.append(Machine(key, record.node_type, name=name))
             else:
@@ -88,7 +90,7 @@ class SlurmProvider(Provider):
             return
         name = self._job_name(machine_id)
         deadline, pause = time.monotonic() + _CANCEL_SECONDS, 0.1
-        command = ["scancel", f"--user={getpass.getuser()}", f"--name={name}"]
+        command = ["scancel", f"--user={os.getuid()}", f"--name={name}"]
         run_program(command, "scancel", env=_environment())
         # The job needs its folder to clean up after itself.
         while name in self._queue():
@@ -96,7 +98,7 @@ class SlurmProvider(Provider):
                 raise CommandError(f"The job {name} was cancelled, but has not ended")
             time.sleep(pause := min(pause * 1.5, self.poll_seconds))
         installation = Installation(Host(), self.config, machine_id)
-        installation.host.ask(installation.erasing(), "removing a job's folder")
+        installation.host.do(installation.erasing(), "removing a job's folder")
         self._records.remove(machine_id)
 
     def _script(self, installation: Installation, machine_id: str, node_type: str) -> str:
@@ -140,15 +142,27 @@ class SlurmProvider(Provider):
 
 def sbatch_options(spec: NodeType) -> list[str]:
     """Ask for the CPUs and GPUs that a type declares, unless its `node_config` says how."""
-    options = {key.replace("_", "-"): value for key, value in spec.node_config.items()}
+    options = _options_of(spec)
     if (cpus := spec.resources.get("CPU")) and "cpus-per-gpu" not in options:
         options.setdefault("cpus-per-task", int(cpus))
-    if (gpus := spec.resources.get("GPU")) and not any(
-        key == "gres" or key.startswith("gpus") for key in options
-    ):
-        options["gres"] = f"gpu:{int(gpus)}"
-    given = ((key, value) for key, value in options.items() if value is not False)
-    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in given]
+    if (gpus := spec.resources.get("GPU")) and not _gpus_asked_for(options):
+        options["gres"] = ",".join(filter(None, (str(options.get("gres", "")), f"gpu:{int(gpus)}")))
+    return [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items()]
+
+
+def _options_of(spec: NodeType) -> dict[str, Any]:
+    given = spec.node_config.items()
+    return {key.replace("_", "-"): value for key, value in given if value is not False}
+
+
+def _gpus_asked_for(options: dict[str, Any]) -> int:
+    """`gres` lists `name[:type][:count]`, and `gpus` and its kin list `[type:]count`."""
+    items = [item for item in str(options.get("gres")).split(",") if item.split(":")[0] == "gpu"]
+    for key, value in options.items():
+        if key.startswith("gpus") and not items:
+            items = str(value).split(",")
+    counts = (item.rpartition(":")[2] for item in items)
+    return sum(int(count) if count.isdecimal() else 1 for count in counts)
 
 
 def _check_option(where: str, key: str, value: Any) -> None:
@@ -156,15 +170,15 @@ def _check_option(where: str, key: str, value: Any) -> None:
         raise ValueError(f"{where}: give sbatch's long options, as in `partition: gpu`")
     if key.replace("_", "-") in _OURS:
         raise ValueError(f"{where} is not for you to set: each job is one node, which skate names")
-    if key.startswith("time") and not isinstance(value, str):
+    if key.startswith(("time", "begin", "deadline")) and not isinstance(value, str):
         # YAML reads 4:00:00 as 14400, which Slurm would take for minutes.
         raise ValueError(f'{where} must be in quotes, as in "4:00:00"')
 
 
 def _environment() -> dict[str, str]:
-    """Leave out the token, which Slurm would store, and what would redirect or filter a command."""
+    """Leave out secrets, which Slurm would store, and what would redirect or filter a command."""
     dropped = re.compile(
-        r"RAY_(AUTH_|TMPDIR|OVERRIDE_)|SKATE_FOLDER|SQUEUE_|SCANCEL_|SLURM_(?!CONF)"
+        r"RAY_(AUTH_|REDIS_|TMPDIR|OVERRIDE_)|SKATE_FOLDER|SQUEUE_|SCANCEL_|SLURM_(?!CONF)"
         r"|SBATCH_(ARRAY_INX|ERROR|WAIT)$"
     )
     return {name: value for name, value in os.environ.items() if not dropped.match(name)}

@@ -28,6 +28,10 @@ _choosing: Final = threading.Lock()
 class _Settings(workers.Settings, kw_only=True):
     head_ip: str
     worker_ips: list[str] | None
+    # Reach the head at `head_ip`, though there is an `external_head_ip`.
+    use_internal_ips: bool = False
+    # Ray's, which changes nothing for hosts.
+    cache_stopped_nodes: bool = True
 
     def hosts(self) -> list[str]:
         return self.worker_ips or []
@@ -70,7 +74,7 @@ class SshProvider(Provider):
     def launch(self, machine_id: str, node_type: str) -> None:
         with SshHost(self._take_host(machine_id, node_type), self.config.auth) as host:
             try:
-                host.ask("true", "logging in")
+                host.do("true", "logging in")
             except CommandError as error:
                 self._records.remove(machine_id)  # There is nothing to undo, nor a way to.
                 raise LaunchError(str(error)) from None
@@ -110,7 +114,7 @@ def set_up_worker(
     with SshHost(host, config.auth, is_new=True) as machine:
         while True:
             try:
-                machine.ask("true", "logging in")
+                machine.do("true", "logging in")
                 break
             except CommandError as error:
                 if time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """Runs commands on a machine and copies files to it: this one, or another through `ssh`."""
 
+import base64
 import os
 import shlex
 import subprocess
@@ -19,7 +20,9 @@ _SSH_OPTIONS: Final = (
     "ConnectTimeout=15",
     "ServerAliveInterval=10",
     "LogLevel=ERROR",
-    "ExitOnForwardFailure=yes",
+    # What the user's own config may have for logging in by hand.
+    "RequestTTY=no",
+    "RemoteCommand=none",
 )
 
 
@@ -67,19 +70,29 @@ class Host:
         """What goes first on PATH there, whatever the user's profile does."""
         return f"{os.path.dirname(sys.executable)}:{os.environ.get('PATH', os.defpath)}:"
 
-    def ask(self, script: str, what: str, input: bytes = b"") -> str:
-        """Run a script of our own, and return what it prints."""
-        return run_program(self._command(script), f"On {self.name}, {what}", input)
+    def do(self, script: str, what: str, input: bytes = b"") -> None:
+        """Run a script of our own."""
+        run_program(self._command(script), f"On {self.name}, {what}", input)
+
+    def ask(self, script: str, what: str) -> list[str]:
+        """Return the words that a script prints, without what the user's profile does."""
+        command = self._command(f"printf '\\0'\n{script}")
+        try:
+            return run_program(command, f"On {self.name}, {what}").partition("\0")[2].split()
+        except CommandError as error:
+            raise CommandError(str(error).replace("\0", "")) from None
+
+    def start(self, script: str, stdin: int) -> subprocess.Popen[bytes]:
+        """Start a script whose output and errors are to be read."""
+        command = self._command(script)
+        return subprocess.Popen(
+            command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
 
     def follow(self, script: str, what: str, echo: bool) -> None:
         """Run a script that may print any amount, and with `echo` show that as it comes."""
         recent: deque[bytes] = deque(maxlen=_LINES_SHOWN)
-        with subprocess.Popen(
-            self._command(script),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        ) as process:
+        with self.start(script, subprocess.DEVNULL) as process:
             assert process.stdout
             while line := process.stdout.readline(2**16):
                 if echo:
@@ -95,7 +108,8 @@ class Host:
         options = ["-t"] * on_terminal
         if ports:
             # A connection of its own, so that a port that is taken is an error.
-            options += ["-S", "none", *(f"-L{port}:localhost:{port}" for port in ports)]
+            options += ["-S", "none", "-oExitOnForwardFailure=yes"]
+            options += [f"-L{port}:localhost:{port}" for port in ports]
         status = subprocess.call(self._command(script, options))
         return status if status >= 0 else 128 - status
 
@@ -103,7 +117,7 @@ class Host:
         """Copy as rsync does, making the target's parents."""
         target = from_home(target)
         parent = os.path.dirname(target)
-        self.ask(f"mkdir -p {shlex.quote(parent)}", f"making the folder {parent}")
+        self.do(f"mkdir -p {shlex.quote(parent)}", f"making the folder {parent}")
         self._rsync(_here(source), self._there(target), filters)
 
     def download(self, source: str, target: str, filters: Sequence[str] = ()) -> None:
@@ -163,7 +177,10 @@ class SshHost(Host):
         return ""
 
     def _command(self, script: str, ssh_options: Sequence[str] = ()) -> list[str]:
-        return [*self._ssh, *ssh_options, self.name, shlex.join(super()._command(script))]
+        # The login shell reads this first, and csh and fish do not quote as bash does.
+        encoded = base64.b64encode(f"cd || exit\n{script}".encode(errors="surrogateescape"))
+        line = f"""bash -c 'eval "$(echo {encoded.decode()} | base64 -d)"'"""
+        return [*self._ssh, *ssh_options, self.name, line]
 
     def _there(self, path: str) -> str:
         return f"[{self.name}]:{path}" if ":" in self.name else f"{self.name}:{path}"

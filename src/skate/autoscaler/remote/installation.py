@@ -2,6 +2,7 @@
 
     code/      the build that made the folder
     kit/       what gives commands their environment; see `kit/environment.sh`
+    hostname   on a head: its machine, among those that share the home
     packages/  skate's libraries, where the host's Python lacked them
     python     names the interpreter that started the node
     temp       links to a folder on the host's own disk, for RAY_TMPDIR
@@ -66,12 +67,11 @@ class Installation:
         self.path = f'"$HOME"/{shlex.quote(self.folder)}'
 
     def exists(self) -> bool:
-        script = f"[ ! -d {self.path}/kit ] || echo present"
-        return self.host.ask(script, "logging in").endswith("present\n")
+        return bool(self.host.ask(f"[ ! -d {self.path}/kit ] || echo present", "logging in"))
 
     def install(self, files: Mapping[str, bytes]) -> None:
         """Put these files in place of an earlier build. No node may be running from it."""
-        self.host.ask(
+        self.host.do(
             f"rm -rf {self.path}/{{code,kit,python,fingerprint}}", "removing an earlier build"
         )
         self.put(files)
@@ -95,7 +95,7 @@ class Installation:
                 entry.mode = 0o700 if content.startswith(b"#!") else 0o600
                 tar.addfile(entry, io.BytesIO(content))
         script = f"umask 077; mkdir -p {self.path} && tar -xzmof - -C {self.path}"
-        self.host.ask(script, f"writing to ~/{self.folder}", archive.getvalue())
+        self.host.do(script, f"writing to ~/{self.folder}", archive.getvalue())
 
     def script(self, command: str, variables: Mapping[str, str] | None = None) -> str:
         """Return the script that runs a user's command in this member's environment.
@@ -138,7 +138,7 @@ class Installation:
     def check_started(self) -> None:
         problem = "They never ran `ray start` or `skate start` by that bare name"
         script = f"[ -s {self.path}/python ] || {{ echo {shlex.quote(problem)}; exit 1; }}"
-        self.host.ask(script, "the start commands")
+        self.host.do(script, "the start commands")
 
     def call(self, *arguments: str) -> str:
         """Return the script that runs a function of `on_host`, if a node was ever started."""
@@ -155,4 +155,4 @@ class Installation:
         return f"rm -rf {self.path} && {{ cd; rmdir -p {parent} 2>/dev/null || true; }}"
 
     def remove(self) -> None:
-        self.host.ask(f"{{ {self.stopping()}; }} && {self.erasing()}", "stopping the node")
+        self.host.do(f"{{ {self.stopping()}; }} && {self.erasing()}", "stopping the node")

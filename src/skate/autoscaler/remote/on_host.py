@@ -35,7 +35,7 @@ def wait() -> None:
 
 def await_workers() -> None:
     """Return when each type has its `min_workers`, or all that it lacks wait in a queue."""
-    types = _config().available_node_types
+    types, written = _config().available_node_types, os.path.getmtime(_config_path())
     began = last_move = time.monotonic()
     with Reader(_address()) as reader:
         while not (report := read_report(reader)):
@@ -49,7 +49,9 @@ def await_workers() -> None:
             short = {name for name, spec in types.items() if running[name] < spec.min_workers}
             if not short:
                 return
-            failures = [row.failure for row in report.types if row.name in short and row.failure]
+            # An older report tells of what failed under the last file.
+            rows = report.types if report.time > written else []
+            failures = [row.failure for row in rows if row.name in short and row.failure]
             if problems := report.warnings(time.time()) + failures:
                 sys.exit("\n".join(problems))
             coming = [m for m in report.machines if m.node_type in short and m.state != "running"]
@@ -57,7 +59,7 @@ def await_workers() -> None:
                 last_move = time.monotonic()
             elif time.monotonic() - last_move > _QUEUE_SECONDS:
                 for machine in coming:
-                    print(f"{machine.name} is queued ({machine.note}), and will join later")
+                    print(f"{machine.name} will join later; it is queued: {machine.note}")
                 return
             time.sleep(_POLL_SECONDS)
 
@@ -70,6 +72,8 @@ def worker_ips() -> None:
 
 def worker_hosts() -> None:
     config = _config()
+    if config.provider["type"] == "external":  # Its names for machines need not be hosts'.
+        return worker_ips()
     for machine in provider_class(config.provider["type"])(config, "").machines():
         if machine.state == "running":
             print(machine.name)
@@ -96,7 +100,11 @@ def _address() -> str:
 
 
 def _config() -> ClusterConfig:
-    return read_config(os.path.join(os.environ["SKATE_FOLDER"], "cluster.yaml"))
+    return read_config(_config_path())
+
+
+def _config_path() -> str:
+    return os.path.join(os.environ["SKATE_FOLDER"], "cluster.yaml")
 
 
 if __name__ == "__main__":
