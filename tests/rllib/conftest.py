@@ -1,5 +1,14 @@
 import pytest
 
+from skate.rllib.utils.framework import torch_threads
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """PyTorch's threads spin while they wait, which is very slow when tests share the cores."""
+    with torch_threads(1):
+        yield
+
 
 @pytest.fixture
 def build():
