@@ -30,7 +30,9 @@ CASES = (
     Case("workflow_single", "Workflow of one step", STEPS, duration, PEERS),
     Case("workflow_100k", "Fan-out of 100,000 steps", SCALE, rate),
     # Exactly linear is 1x; quadratic would be 10x.
-    Case("workflow_slowdown", "Time a step, 100,000 against 10,000", SCALE, times, ceiling=1.5),
+    Case("workflow_slowdown", "Time a step, against 10,000 wide", SCALE, times, ceiling=1.5),
+    Case("workflow_long_chain", "Chain of 100,000 steps", SCALE, rate),
+    Case("workflow_long_slowdown", "Time a step, against 10,000 long", SCALE, times, ceiling=1.5),
     Case("workflow_resume", "Resuming after 10,000 steps", SCALE, duration, ceiling=1),
     Case("workflow_recursion", "Continuations, each returning the next", SCALE, rate),
     Case("workflow_actor_serial", "Virtual actor writes, one at a time", SCALE, rate),

@@ -7,24 +7,32 @@ import time
 import ray
 from measure import BATCH, run_cases
 from ray import workflow
-from workflow_steps import fan_out, increment, session, total
+from workflow_steps import chain, fan_out, increment, session, total
 from workflow_timing import WARM_UP_STEPS, seconds_per_step, storage_folder
 
 
 @functools.cache
-def fan_out_step_seconds(steps):
-    fan_out(WARM_UP_STEPS)
+def step_seconds(shape, steps):
+    shape(WARM_UP_STEPS)
     start = time.perf_counter()
-    fan_out(steps)
+    shape(steps)
     return (time.perf_counter() - start) / steps
 
 
 def workflow_100k():
-    return fan_out_step_seconds(100_000)
+    return step_seconds(fan_out, 100_000)
 
 
 def workflow_slowdown():
-    return fan_out_step_seconds(100_000) / fan_out_step_seconds(10_000)
+    return step_seconds(fan_out, 100_000) / step_seconds(fan_out, 10_000)
+
+
+def workflow_long_chain():
+    return step_seconds(chain, 100_000)
+
+
+def workflow_long_slowdown():
+    return step_seconds(chain, 100_000) / step_seconds(chain, 10_000)
 
 
 @ray.remote
@@ -89,6 +97,8 @@ if __name__ == "__main__":
         run_cases(
             workflow_100k,
             workflow_slowdown,
+            workflow_long_chain,
+            workflow_long_slowdown,
             workflow_resume,
             workflow_recursion,
             workflow_actor_serial,

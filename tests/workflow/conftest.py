@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import uuid
+from pathlib import Path
 
 import pytest
 from support import require
@@ -16,7 +17,8 @@ from skate.engine import ray
 def _environment_of_programs(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SKATE_WORKFLOW_STORAGE", str(tmp_path_factory.mktemp("default")))
-        patch.setenv("PYTHONPATH", os.path.dirname(__file__), prepend=os.pathsep)
+        for folder in Path(__file__).parents[:2]:
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         yield
 
 
