@@ -15,5 +15,5 @@ CASES = tuple(
         times,
         ceiling=1.05,
     )
-    for page in ("overview", "tasks")
+    for page in ("overview", "tasks", "timeline", "memory")
 )

@@ -37,6 +37,7 @@ class Keeper:
 def trouble(url):
     """One of each thing that an operator looks for, most of them named like markup."""
     keeper = Keeper.options(name=MARKUP).remote()
+    ray.kill(Keeper.options(name="dismissed").remote())
     group = ray.util.placement_group([{"CPU": 1}, {"CPU": 99}], name=MARKUP)
     stuck = echo.options(name="needs_gpu", num_gpus=1).remote(1)
     wait_all([keeper.__ray_ready__.remote(), fail.options(name=MARKUP).remote(MARKUP)])
@@ -72,6 +73,8 @@ def test_failure_leads_to_its_traceback_and_a_wait_to_its_cause(url, open_page, 
     troubles.get_by_role("link").first.click()
     expect(card(page, "Error")).to_contain_text("raise KeyError(text)")
     expect(page.locator("log-view")).to_have_text(MARKUP)
+    go(page, "Actors")
+    expect(page.locator("tr", has_text="dismissed").locator(".badge.idle")).to_have_text("DEAD")
     go(page, "Placement groups")
     page.locator("tr", has_text=MARKUP).get_by_role("link").first.click()
     expect(card(page, "Why it is not placed")).to_contain_text("99")
@@ -104,6 +107,7 @@ def test_job_output_is_live(url, client, open_page, gate, tmp_path):
     page = open_page(f"{url}#/jobs")
     page.get_by_role("link", name="talker").click()
     expect(page.locator("log-view")).to_contain_text(f"{MARKUP} red\n100%")
+    assert "JobSupervisor" not in client.get("/api/view/rows/actors").text
     gate.open()
     expect(page.locator("log-view")).to_contain_text("ValueError: the end")
     expect(card(page, "Why it failed")).to_contain_text("ValueError: the end")
@@ -123,7 +127,7 @@ def test_a_hundred_thousand_tasks(url, client, open_page):
     tasks = card(page, "Tasks")
     tasks.get_by_role("button", name="Duration").click()
     tasks.get_by_role("button", name="Next").click()
-    with page.expect_response(re.compile("api/v0/tasks")):
+    with page.expect_response(re.compile("api/view/rows/tasks")):
         page.dblclick("#live")
     expect(tasks.locator("footer")).to_contain_text("26–50 of 250, and there are more")  # noqa: RUF001
     assert page.locator("*").count() < 1000

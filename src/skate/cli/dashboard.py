@@ -1,15 +1,15 @@
 """Print a link that signs a browser in to a cluster's dashboard."""
 
 import argparse
-import os
+import http.client
 import urllib.error
 import urllib.request
 
 import msgspec
 
-from skate.cli.commands import cluster_address
 from skate.dashboard.launch import sign_in_link
 from skate.dashboard.lookup import find_url
+from skate.state.finding import find_address
 from skate.wire.tokens import find_token
 
 
@@ -22,8 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(flags: argparse.Namespace) -> int:
-    address = flags.address or os.environ.get("RAY_API_SERVER_ADDRESS") or ""
-    address = address if "://" in address else cluster_address(address)
+    address = find_address(flags.address, clusters_only=True)
     url = address.rstrip("/") if "://" in address else find_url(address)
     request = urllib.request.Request(f"{url}/api/sign-in-codes", method="POST")
     request.add_unredirected_header("Authorization", f"Bearer {find_token().decode('latin-1')}")
@@ -36,6 +35,7 @@ def main(flags: argparse.Namespace) -> int:
         raise ConnectionError(
             f"{url} refused: {error.read(200).decode(errors='replace')}"
         ) from None
-    except urllib.error.URLError as error:
-        raise ConnectionError(f"No dashboard answers at {url}: {error.reason}") from None
+    except (OSError, http.client.HTTPException) as error:
+        reason = getattr(error, "reason", error)
+        raise ConnectionError(f"No dashboard answers at {url}: {reason}") from None
     return 0

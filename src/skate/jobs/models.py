@@ -1,7 +1,7 @@
 """What travels between a client and the Jobs API, under Ray's names."""
 
 import enum
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -77,12 +77,6 @@ class JobDetails(JobInfo, kw_only=True):
     job_id: str | None = None
     submission_id: str | None = None
     driver_info: DriverInfo | None = None
-
-    def without_secrets(self) -> Self:
-        if not (names := (self.runtime_env or {}).get("env_vars")):
-            return self
-        hidden = {**(self.runtime_env or {}), "env_vars": dict.fromkeys(names, "<redacted>")}
-        return msgspec.structs.replace(self, runtime_env=hidden)
 
 
 class _Typed(Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -12,13 +12,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from skate.dashboard.guard import lacks_token
 from skate.dashboard.head import Head, head_of
-from skate.dashboard.replies import json_reply, read_json
+from skate.dashboard.replies import discreet_reply, json_reply, read_json
 from skate.jobs import logs, packages
 from skate.jobs.listing import Job
 from skate.jobs.manager import JobManager, UnknownJob
-from skate.jobs.models import JobDetails, JobRequest
+from skate.jobs.models import JobRequest
 from skate.wire.records import PACKAGE_LIMIT
 
 T = TypeVar("T")
@@ -41,11 +40,11 @@ async def submit(request: Request) -> Response:
 
 
 async def list_jobs(request: Request) -> Response:
-    return json_reply([_shown(request, job) for job in await _call(_jobs(request).describe_all)])
+    return discreet_reply(request, await _call(_jobs(request).describe_all))
 
 
 async def describe(request: Request) -> Response:
-    return json_reply(_shown(request, await _call(_jobs(request).describe, _id(request))))
+    return discreet_reply(request, await _call(_jobs(request).describe, _id(request)))
 
 
 async def stop(request: Request) -> Response:
@@ -133,10 +132,6 @@ def _first_offset(connection: HTTPConnection) -> int:
     if last is not None and not (last.isdecimal() and len(last) < 19 and int(last)):
         raise HTTPException(400, "last must be a positive number of bytes")
     return -int(last or 0)
-
-
-def _shown(request: Request, job: JobDetails) -> JobDetails:
-    return job.without_secrets() if lacks_token(request) else job
 
 
 ROUTES = [

@@ -5,6 +5,7 @@ import sys
 from subprocess import PIPE
 from typing import Final
 
+import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,7 +13,7 @@ from starlette.routing import Route
 
 from skate import version
 from skate.dashboard.head import head_of
-from skate.dashboard.replies import json_reply
+from skate.dashboard.replies import discreet_reply, json_reply
 from skate.typed_input import MAX_FILE_BYTES
 
 _PATH: Final = "/api/serve/applications/"
@@ -24,7 +25,7 @@ _REFUSED: Final = 3
 async def describe(request: Request) -> Response:
     """The controller leaves its status in the store, so this works while it restarts."""
     details = await head_of(request).read(lambda r: r.kv_get("serve/details", "dashboard"))
-    return Response(details or _NOT_RUNNING, media_type="application/json")
+    return discreet_reply(request, msgspec.Raw(details or _NOT_RUNNING))
 
 
 async def change(request: Request) -> Response:

@@ -17,7 +17,7 @@ from skate.dashboard.head import Head, head_of
 from skate.dashboard.history import SAMPLE_SECONDS, History
 from skate.dashboard.replies import json_reply, read_query
 from skate.state import queries, reports
-from skate.state.explain import explain
+from skate.state.explain import explain, troubles
 from skate.state.reader import Reader
 from skate.state.status import summarize
 from skate.state.tasks import search
@@ -29,7 +29,7 @@ _log = logging.getLogger("skate")
 
 
 class _Query(msgspec.Struct):
-    id: str | None = None
+    id: str = ""
     job: str = ""
     node: str = ""
     seconds: float = 600
@@ -86,6 +86,10 @@ async def get_task_counts(request: Request) -> Response:
 
 async def get_explanation(request: Request) -> Response:
     return json_reply(await head_of(request).read(explain, read_query(request, _Query).id))
+
+
+async def get_troubles(request: Request) -> Response:
+    return json_reply(await head_of(request).read(troubles))
 
 
 async def get_stacks(request: Request) -> Response:
@@ -156,6 +160,7 @@ ROUTES = [
     Route("/api/view/machines", get_machines),
     Route("/api/view/task-counts", get_task_counts),
     Route("/api/view/explanation", get_explanation),
+    Route("/api/view/troubles", get_troubles),
     Route("/api/view/stacks", get_stacks),
     Route("/api/view/timeline", get_timeline),
     Route("/api/view/objects", get_objects),

@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { bytes, number, percent, shortId } from "./format.js";
 import { log } from "./log.js";
-import { badge, card, choices, empty, progress, table } from "./parts.js";
+import { badge, card, choices, empty, plain, progress, table } from "./parts.js";
 
 const PAGE_OF_ID_LENGTH = { 48: "tasks", 32: "actors", 36: "groups", 56: "nodes" };
 const STATE_WORDS = {
@@ -69,7 +69,7 @@ export function withLinks(text) {
 }
 
 export function findings(title, paragraphs, tone = "wait") {
-  const lines = paragraphs.map((text) => h("p", {}, withLinks(text)));
+  const lines = paragraphs.map((text) => h("p", {}, withLinks(plain(text))));
   return lines.length > 0 && card(title, h("div", { class: `findings ${tone}` }, lines));
 }
 
@@ -190,5 +190,5 @@ export function valueColumn(title, value, format = number) {
 }
 
 export function lastLine(text) {
-  return text?.trimEnd().split("\n").at(-1) ?? "";
+  return plain(text ?? "").trimEnd().split("\n").at(-1);
 }

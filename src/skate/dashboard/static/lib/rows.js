@@ -27,10 +27,8 @@ function errorLink(text, page, id) {
 }
 
 /** Every actor dies in the end, so red is kept for those that were not meant to. */
-export function actorBadge({ state, death_cause }) {
-  const wasMeant =
-    state === "DEAD" && /no handle to it|with its job|`kill`|exit_actor/.test(death_cause);
-  return wasMeant ? badge(state, "idle") : badge(state);
+export function actorBadge({ state, ended_on_purpose }) {
+  return ended_on_purpose ? badge(state, "idle") : badge(state);
 }
 
 const nodeColumn = {

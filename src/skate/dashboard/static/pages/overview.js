@@ -2,7 +2,7 @@ import { get, href, link } from "../lib/api.js";
 import * as cluster from "../lib/cluster.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
-import { badge, card, meter, stats, table, toneOf } from "../lib/parts.js";
+import { badge, card, meter, plain, stats, table, toneOf } from "../lib/parts.js";
 
 function headline(status, counts, samples) {
   const dead = status.nodes.filter((node) => !node.alive).length;
@@ -50,27 +50,29 @@ function headline(status, counts, samples) {
   ]);
 }
 
-/** A line for each of `skate explain`'s paragraphs, which opens to the whole. Failures go first. */
-function troubles(paragraphs) {
-  const entry = (paragraph) => {
-    const [, name, state, text] =
-      paragraph.match(/^([\d,]+ x .*) (\w+)\. One of them:\n([^]*)/) ??
-      paragraph.match(/^The (placement group .*) is (\w+)\. ([^]*)/) ??
-      [];
-    if (!name) return h("p", { class: "muted" }, cluster.withLinks(paragraph));
-    const gist = text.includes("Traceback")
-      ? cluster.lastLine(text)
-      : text.replace(/^.*?[0-9a-f]{32}\) /, "").replace(/\b([0-9a-f]{16})[0-9a-f]{16,}/g, "$1");
+/** A line for each, which opens to the explanation of one of those alike. Failures go first. */
+function troubles(all) {
+  if (!all.length) return h("p", { class: "muted" }, "Nothing is waiting, and nothing has failed.");
+  const entry = ({ kind, name, state, count, id, text }) => {
+    const what = kind === "task" ? name : `${kind.replace("_", " ")} ${name}`;
+    // The line is short, so it begins after the id.
+    const gist = text.includes("Traceback") ? cluster.lastLine(text) : text.split(`${id}) `).at(-1);
     return h(
       "details",
-      { "data-key": `${name.replace(/^\S+ x/, "")} ${state}`, "data-tone": toneOf(state) },
-      h("summary", {}, h("b", {}, name.replace(" x ", " × ")), badge(state), gist),
-      h("pre", {}, cluster.withLinks(text)),
+      { "data-key": `${what} ${state}` },
+      h(
+        "summary",
+        {},
+        h("b", {}, count > 1 && `${number(count)} × `, what),
+        badge(state),
+        gist.replace(/\b([0-9a-f]{16})[0-9a-f]{16,}/g, "$1"),
+      ),
+      h("pre", {}, cluster.withLinks(plain(text))),
     );
   };
-  const rank = ({ dataset }) => `${dataset.tone === "bad" ? 0 : 1} ${dataset.key}`;
-  const entries = paragraphs.map(entry).sort((a, b) => rank(a).localeCompare(rank(b)));
-  return h("div", { class: "troubles" }, entries);
+  const rank = ({ name, state }) => `${toneOf(state) === "bad" ? 0 : 1} ${name} ${state}`;
+  const sorted = all.toSorted((a, b) => rank(a).localeCompare(rank(b)));
+  return h("div", { class: "troubles" }, sorted.map(entry));
 }
 
 function resourceTable({ resources }) {
@@ -112,7 +114,7 @@ export default {
       get("api/view/status"),
       get("api/view/task-counts"),
       cluster.getHistory(route),
-      get("api/view/explanation"),
+      get("api/view/troubles"),
     ]);
     const rates = [
       ["Finished", "finished", "good"],
