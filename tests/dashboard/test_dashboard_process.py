@@ -1,6 +1,9 @@
 """The server that `init` starts, and only when asked."""
 
+import asyncio
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -11,7 +14,11 @@ from namespaces import Namespaces, run
 from support import files_under, get, wait_until
 
 import skate as ray
-from skate.dashboard import launch
+from skate.dashboard import launch, lookup
+from skate.job_submission import JobSubmissionClient
+from skate.wire import tls
+from skate.wire.messages import Security
+from skate.wire.tcp import parse_address
 
 
 def test_plain_init_pays_nothing(start_driver):
@@ -57,6 +64,39 @@ def test_only_the_default_port_gives_way(start_runtime, tmp_path, monkeypatch):
     assert get(ray.remote(lambda: 7).remote()) == 7
 
 
+@pytest.mark.parametrize("has_own_certificate", [False, True])
+def test_open_server_speaks_tls_to_those_who_can_check_it(
+    start_cluster, tmp_path, monkeypatch, has_own_certificate
+):
+    async def tail(id):
+        return "".join([text async for text in client.tail_job_logs(id)])
+
+    monkeypatch.setattr(launch, "is_loopback", lambda _: False)
+    pem = tmp_path / "both.pem"
+    pem.write_bytes(tls.generate_pem())
+    security = Security(True, str(pem), str(pem)) if has_own_certificate else Security()
+    cluster = start_cluster(1)
+    head = cluster.head_node
+    server = launch.start(cluster.address, head.pid, head.node_id, port=0, security=security)
+    try:
+        certificate = lookup.find_certificate(cluster.address)
+        assert "KEY" not in certificate
+        assert (certificate in pem.read_text()) == has_own_certificate
+        address = parse_address(server.url.removeprefix("http://"))
+        with socket.create_connection(address), socket.create_connection(address) as broken:
+            broken.sendall(b"\x16 is no handshake")
+            client = JobSubmissionClient(cluster.address)
+            assert asyncio.run(tail(client.submit_job(entrypoint="expr 40 + 2"))).endswith("42\n")
+        assert JobSubmissionClient(server.url).list_jobs()[0].status == "SUCCEEDED"
+
+        lookup.publish_url(cluster.address, server.url, tls.Identity.generate().certificate)
+        with pytest.raises(ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
+            client.list_jobs()
+    finally:
+        os.kill(server.pid, signal.SIGTERM)
+        os.waitpid(server.pid, 0)
+
+
 @pytest.mark.slow
 def test_other_machines_reach_it_only_when_it_is_opened_to_them(tmp_path):
     with Namespaces.built(tmp_path) as network:
@@ -79,6 +119,8 @@ def test_other_machines_reach_it_only_when_it_is_opened_to_them(tmp_path):
         run(*head, "stop")
         assert "open to other machines" in run(*start, "--dashboard-host=0.0.0.0")
         assert run(*sign_in).startswith("http://192.0.2.1:8265/sign-in")
+        for address in ("192.0.2.1:6379", "http://192.0.2.1:8265"):
+            assert "succeeded" in run(*other, "job", "submit", f"--address={address}", "true")
 
 
 def test_missing_library_is_named(start_runtime, monkeypatch):

@@ -80,7 +80,7 @@ def test_link_signs_one_browser_in_and_only_to_read(stranger, link):
 def test_link_is_not_made_for_a_url_that_is_no_dashboards(url, client, capsys):
     control = client.get("/api/view/status").json()["address"]
     assert commands.execute("dashboard", ["--address", f"http://{control}"]) == 1
-    assert f"No dashboard answers at http://{control}" in capsys.readouterr().err
+    assert f"Failed to connect to http://{control}" in capsys.readouterr().err
 
 
 def test_session_sees_no_runtime_environment(client, stranger, link):

@@ -203,7 +203,7 @@ class _Starter:
             return []
         log = self._log("dashboard", address)
         place = (flags.dashboard_host, flags.dashboard_port)
-        server = dashboard.start(address, head.pid, head.node_id, *place, log)
+        server = dashboard.start(address, head.pid, head.node_id, *place, log, self._security)
         self._record(server.pid, role="dashboard", address=address, log=log)
         return [server.directions]
 

@@ -14,6 +14,7 @@ import msgspec
 from skate import system
 from skate.dashboard import lookup
 from skate.extras import import_from_extra
+from skate.wire.messages import Security
 from skate.wire.tcp import format_address, is_loopback, parse_address
 
 DEFAULT_HOST: Final = "127.0.0.1"
@@ -26,22 +27,15 @@ class Settings(msgspec.Struct):
     address: str
     node_id: str
     first_code: str
+    # A key and its certificate, if it is to speak TLS too.
+    pem: bytes = b""
 
 
 class Server(NamedTuple):
     pid: int
     url: str
-    # Signs one browser in.
-    link: str
-    is_exposed: bool
-
-    @property
-    def directions(self) -> str:
-        warning = " and open to other machines, whose requests are NOT encrypted" * self.is_exposed
-        return (
-            f"The dashboard is at {self.url}{warning}\nThis link signs a browser in, once; "
-            f"`skate dashboard --address={self.url}` prints another:\n  {self.link}"
-        )
+    # For the person who started it.
+    directions: str
 
 
 def missing_libraries() -> list[str]:
@@ -64,6 +58,7 @@ def start(
     host: str | None = None,
     port: int | None = None,
     log_path: str | None = None,
+    security: Security | None = None,
 ) -> Server:
     """Start the server of the head at `address`. It ends with the process `head_pid`."""
     with _listen(host or DEFAULT_HOST, port) as listener:
@@ -71,8 +66,9 @@ def start(
         is_exposed = not is_loopback(ip)
         ip = parse_address(address)[0] if ip in ("0.0.0.0", "::") else ip
         url = f"http://{format_address(ip, port)}"
-        settings = Settings(address, node_id, os.urandom(16).hex())
-        lookup.publish_url(address, url)
+        pem, certificate = _identity(address, security) if is_exposed and security else (b"", "")
+        settings = Settings(address, node_id, os.urandom(16).hex(), pem)
+        lookup.publish_url(address, url, certificate)
         head_exit = system.watch_exit(head_pid)
         try:
             pid, fd = system.spawn_python("skate.dashboard.main", os.environ, log_path=log_path)
@@ -81,7 +77,29 @@ def start(
                 socket.send_fds(channel, [msgspec.json.encode(settings)], descriptors)
         finally:
             os.close(head_exit)
-    return Server(pid, url, sign_in_link(url, settings.first_code), is_exposed)
+    warning = " and open to other machines, whose requests to that URL are NOT encrypted"
+    warning += f". Those of skate's commands with --address={address} are" * bool(pem)
+    directions = (
+        f"The dashboard is at {url}{warning * is_exposed}\nThis link signs a browser in, once; "
+        f"`skate dashboard --address={address}` prints another:\n"
+        f"  {sign_in_link(url, settings.first_code)}"
+    )
+    return Server(pid, url, directions)
+
+
+def _identity(address: str, security: Security) -> tuple[bytes, str]:
+    """Return the server's PEM and the certificate in it, unless no client could check that."""
+    from pathlib import Path
+
+    from skate.wire import tls
+
+    if security.cert_path:
+        pem = b"\n".join(Path(p).read_bytes() for p in (security.cert_path, security.key_path))
+    elif security.tls and not is_loopback(parse_address(address)[0]):
+        pem = tls.generate_pem()
+    else:
+        return b"", ""
+    return pem, tls.Identity.from_pem(pem).certificate
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -10,9 +10,16 @@ from skate.wire.tcp import is_loopback, parse_address
 NAMESPACE: Final = "dashboard"
 
 
-def publish_url(address: str, url: str) -> None:
+def publish_url(address: str, url: str, certificate: str = "") -> None:
     with Reader(address) as reader:
+        reader.kv_put("certificate", certificate, NAMESPACE)
         reader.kv_put("url", url, NAMESPACE)
+
+
+def find_certificate(address: str) -> str:
+    """Return that with which the server speaks TLS on its usual port, if it does."""
+    with Reader(address) as reader:
+        return (reader.kv_get("certificate", NAMESPACE) or b"").decode()
 
 
 def find_url(address: str) -> str:

@@ -13,9 +13,11 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from skate import system
 from skate.dashboard.app import MAX_BODY_BYTES, make_app
+from skate.dashboard.both_schemes import accept_for_ever
 from skate.dashboard.guard import HEADERS_TOO_LONG, MAX_HEADER_BYTES
 from skate.dashboard.launch import Settings
 from skate.wire.tcp import is_loopback
+from skate.wire.tls import Identity
 from skate.wire.tokens import find_token
 
 
@@ -69,9 +71,16 @@ def main(channel: socket.socket) -> None:
         server_header=False,
     )
     gc.freeze()
-    uvloop.run(_serve(_Server(config), listener, head_exit))
+    uvloop.run(_serve(_Server(config), listener, head_exit, settings.pem))
 
 
-async def _serve(server: _Server, listener: socket.socket, head_exit: int) -> None:
+async def _serve(server: _Server, listener: socket.socket, head_exit: int, pem: bytes) -> None:
     asyncio.get_running_loop().add_reader(head_exit, server.handle_exit)
-    await server.serve([listener])
+    serving = asyncio.create_task(server.serve([] if pem else [listener]))
+    while not (server.started or serving.done()):
+        await asyncio.sleep(0.01)
+    if pem and server.started:
+        shared = server.config, server.server_state, server.lifespan.state
+        tls = Identity.from_pem(pem).context
+        await accept_for_ever(listener, lambda: _BoundedProtocol(*shared), tls)
+    await serving

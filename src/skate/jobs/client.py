@@ -1,25 +1,16 @@
 """The client of the Jobs API."""
 
-import base64
-import contextlib
-import functools
-import http.client
 import os
-import ssl
 import sys
 from collections.abc import AsyncIterator, Mapping
-from typing import Any, Final
-from urllib.parse import quote, unquote, urlsplit
+from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
 from skate import typed_input
-from skate.exceptions import AuthenticationError
-from skate.extras import import_from_extra
 from skate.jobs.models import JobDetails, JobRequest, JobStatus, RuntimeEnvSpec
-from skate.wire.tokens import find_token
-
-_TIMEOUT_SECONDS: Final = 300
+from skate.jobs.server_client import ServerClient
 
 
 class JobSubmissionClient:
@@ -40,24 +31,13 @@ class JobSubmissionClient:
     ) -> None:
         if address is not None and not isinstance(address, str):
             raise TypeError(f"address must be a string, not {type(address).__name__}")
-        url = urlsplit(_server_url(address).rstrip("/"))
-        self._headers = {name.title(): str(value) for name, value in (headers or {}).items()}
-        if url.username:
-            login = unquote(f"{url.username}:{url.password or ''}").encode()
-            self._headers.setdefault("Authorization", f"Basic {base64.b64encode(login).decode()}")
-        if cookies:
-            self._headers["Cookie"] = "; ".join(f"{name}={v}" for name, v in cookies.items())
-        # The usual header may be taken by a proxy's own login.
-        name = "X-Ray-Authorization" if "Authorization" in self._headers else "Authorization"
-        with contextlib.suppress(AuthenticationError):  # The headers may bring the token.
-            self._headers.setdefault(name, f"Bearer {find_token().decode('latin-1')}")
-        self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
+        self._server = ServerClient(_chosen(address), cookies, headers, verify)
+        self._ask = self._server.ask
         self._metadata = dict(metadata or {})
-        self._tls = _tls_context(verify) if url.scheme == "https" else None
         self.get_version()
 
     def get_address(self) -> str:
-        return self._url.geturl()
+        return self._server.get_address()
 
     def get_version(self) -> str:
         return str(self._ask("GET", "/api/version")["version"])
@@ -113,23 +93,8 @@ class JobSubmissionClient:
 
     async def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
         """Yield a job's output, from its start, until it ends."""
-        errors = import_from_extra("websockets.exceptions", "default")
-        connect = import_from_extra("websockets.asyncio.client", "default").connect
-        url = f"ws{self.get_address().removeprefix('http')}{_path(job_id)}/logs/tail"
-        # No pings, since a reader that takes its time, such as a pager, would miss their answers.
-        options = {"ssl": self._tls, "proxy": None, "max_size": None, "ping_interval": None}
-        try:
-            async with connect(url, additional_headers=self._headers, **options) as socket:
-                async for text in socket:
-                    yield text
-                if socket.close_code != 1000:
-                    raise errors.ConnectionClosedError(None, None)
-        except errors.InvalidStatus as error:
-            raise _refusal(error.response.status_code, bytes(error.response.body)) from None
-        except errors.WebSocketException:
-            raise RuntimeError(
-                f"The connection to {self.get_address()} was lost; the job {job_id} may go on"
-            ) from None
+        async for text in self._server.follow(f"{_path(job_id)}/logs/tail"):
+            yield text
 
     def _portable(self, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
         """Return an environment with no local path in it."""
@@ -149,72 +114,25 @@ class JobSubmissionClient:
         from skate.api.packages import pack
 
         name, content = pack(path, keep_top, excludes)
-        if self._send("GET", f"/api/packages/gcs/{name}")[0] != 200:
+        if self._server.send("GET", f"/api/packages/gcs/{name}")[0] != 200:
             self._ask("PUT", f"/api/packages/gcs/{name}", content)
         return f"gcs://{name}"
 
-    def _ask(self, method: str, path: str, body: bytes | None = None) -> Any:
-        status, reply = self._send(method, path, body)
-        if status != 200:
-            raise _refusal(status, reply)
-        return typed_input.parse_json(reply or b"null", object, f"The reply to {path}")
 
-    def _send(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
-        kind = http.client.HTTPConnection
-        opener = functools.partial(http.client.HTTPSConnection, context=self._tls)
-        connection = (opener if self._tls else kind)(self._url.netloc, timeout=_TIMEOUT_SECONDS)
-        content = "application/octet-stream" if method == "PUT" else "application/json"
-        try:
-            headers = {"Content-Type": content, **self._headers}
-            connection.request(method, self._url.path + path, body, headers)
-            response = connection.getresponse()
-            return response.status, response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise ConnectionError(f"Failed to connect to {self.get_address()}: {error}") from None
-        finally:
-            connection.close()
-
-
-def _server_url(address: str | None) -> str:
+def _chosen(address: str | None) -> str:
     address = os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS") or address
     if address and "://" in address:
-        if not address.startswith(("http://", "https://")):
-            raise ValueError("The address must be an http or https URL, or the head's HOST:PORT")
         return address
-    from skate.api import discovery
-    from skate.dashboard.lookup import find_url
+    from skate.state.finding import find_address
 
-    if address in (None, "", "auto"):
-        # Without an import, as a program that has not loaded the runtime has no cluster of its own.
-        core = getattr(sys.modules.get("skate.runtime.current"), "core", None)
-        address = (core and core.address) or discovery.find_cluster(None)
-    if not address:
-        raise ConnectionError(
-            "No cluster is running on this machine. Start one with `skate start --head`, "
-            "or give its address, such as http://127.0.0.1:8265"
-        )
-    return find_url(discovery.resolve(address))
-
-
-def _tls_context(verify: str | bool) -> ssl.SSLContext:
-    if isinstance(verify, str):
-        if not os.path.exists(verify):
-            raise FileNotFoundError(f"verify names {verify}, which does not exist")
-        if os.path.isdir(verify):
-            return ssl.create_default_context(capath=verify)
-        return ssl.create_default_context(cafile=verify)
-    context = ssl.create_default_context()
-    if not verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+    # Without an import, as a program that has not loaded the runtime has no cluster of its own.
+    core = getattr(sys.modules.get("skate.runtime.current"), "core", None)
+    if address in (None, "", "auto") and core and core.address:
+        return str(core.address)
+    return find_address(address, clusters_only=True)
 
 
 def _path(job_id: str) -> str:
     if not job_id:
         raise ValueError("A job's id cannot be empty")
     return f"/api/jobs/{quote(job_id, safe='')}"
-
-
-def _refusal(status: int, reply: bytes) -> Exception:
-    kind = AuthenticationError if status in (401, 403) else RuntimeError
-    return kind(f"Request failed with status code {status}: {reply.decode(errors='replace')}")

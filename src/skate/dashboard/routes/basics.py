@@ -42,7 +42,8 @@ async def sign_in(request: Request) -> Response:
     sessions: Sessions = head_of(request).state.sessions
     response, now = RedirectResponse("./", 303), time.time()
     if session := sessions.redeem(request.query_params.get("code", ""), now):
-        response.set_cookie(sessions.cookie_name, session, SESSION_SECONDS, httponly=True)
+        name, secure = sessions.cookie_name, request.url.is_secure
+        response.set_cookie(name, session, SESSION_SECONDS, secure=secure, httponly=True)
     elif not sessions.is_valid(request.cookies.get(sessions.cookie_name, ""), now):
         return refusal(request, 403, "This link has been used, or is too old.")
     return response
