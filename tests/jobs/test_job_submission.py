@@ -16,6 +16,7 @@ from support import is_running, kill, wait_for_exit, wait_until
 
 from skate.exceptions import AuthenticationError
 from skate.job_submission import JobErrorType, JobStatus, JobSubmissionClient, JobType
+from skate.util import state
 
 PROGRAM = """
 import os, ray, helper, library
@@ -150,6 +151,9 @@ def test_entrypoints_wait_for_their_resources_and_can_be_stopped_meanwhile(head,
     waiting = head.client.get_job_info(second)
     assert (waiting.status, head.client.get_job_logs(second)) == ("PENDING", "")
     assert "disk" in waiting.message
+    for explained in (state.explain(second, head.address), head.skate("explain")):
+        assert f"The job {second} waits for room" in explained
+        assert f"1 x job {first}, holding" in explained
 
     assert head.client.stop_job(second)
     assert head.client.get_job_status(second) == "STOPPED"
@@ -277,6 +281,20 @@ def test_the_client_works_through_a_tls_proxy_that_it_trusts(head, tmp_path):
     asyncio.run(serve())
 
 
+def test_state_api_follows_a_jobs_log_by_either_id_until_it_ends(head, tmp_path):
+    driver = python("import ray; ray.init(); print('joined')")
+    id = head.submit(f"{driver}; {until_exists(tmp_path / 'go')}; echo last")
+    head.printed(id, "joined\n")
+    for either in (id, head.client.get_job_info(id).job_id):
+        assert list(state.get_log(head.address, submission_id=either, tail=1)) == ["joined\n"]
+    following = state.get_log(head.address, submission_id=id, follow=True)
+    assert next(following).endswith("joined\n")
+    (tmp_path / "go").touch()
+    assert "".join(following) == "last\n"
+    with pytest.raises(ValueError, match="No submitted job has the id absent"):
+        next(state.get_log(head.address, submission_id="absent"))
+
+
 def test_the_command_submits_follows_stops_lists_and_deletes(head, tmp_path):
     (tmp_path / "note.txt").write_text("from the folder\n")
     (tmp_path / "env.yaml").write_bytes(b"\xef\xbb\xbfenv_vars:\r\n\r\n  A: 'it is set'\r\n")
@@ -290,6 +308,8 @@ def test_the_command_submits_follows_stops_lists_and_deletes(head, tmp_path):
     assert head.skate("job stop two") == "Job 'two' was stopped\n"
     assert head.skate("job status one") == "Job 'one' succeeded\n"
     assert head.skate("job logs one").endswith("it is set\n")
+    assert head.skate("logs job one --tail 1 --follow") == "it is set\n"
+    wait_until(lambda: "exited with code 4" in state.explain(None, head.address), "it is a trouble")
     head.skate("job delete one")
     [row] = [row for row in head.skate("job list").splitlines() if row.startswith(("one", "two"))]
     assert "STOPPED" in row

@@ -53,6 +53,32 @@ def test_drained_node_leaves_its_results_readable(spare):
     assert counts("apply") == {"FINISHED": 2}
 
 
+def test_drained_nodes_own_references_stay_readable_and_are_freed_after_the_last(start_cluster):
+    cluster = start_cluster(0, 2)
+    theirs = ray.put("the driver's")
+
+    def make(refs):
+        inner = ray.put([ray.put(np.arange(MIB)), refs[0]])
+        return [ray.put("small"), ray.put([inner]), apply.remote(abs, -7)]
+
+    small, nested, result = get(apply.remote(make, [theirs]))
+    del theirs
+    with Reader(cluster.address) as reader:
+        drain(reader, cluster.nodes[1].node_id)
+    cluster.add_node()
+    time.sleep(2.5)  # The head has looked twice for what it can free.
+    assert get([apply.remote(str.upper, small), result]) == ["SMALL", 7]
+    large, theirs = get(get(nested)[0])
+    assert (get(apply.remote(len, large)), get(theirs)) == (MIB, "the driver's")
+    del small, nested, result, large, theirs
+
+    def is_store_empty():
+        free, total = ray.available_resources(), ray.cluster_resources()
+        return free["object_store_memory"] == total["object_store_memory"]
+
+    wait_until(is_store_empty, "the copies are freed")
+
+
 def test_results_that_the_head_has_already_need_no_room_there(start_cluster):
     cluster = start_cluster({"num_cpus": 0, "object_store_memory": 100 * MIB}, 1)
     large = apply.remote(np.ones, 70 * MIB, np.uint8)
@@ -96,10 +122,6 @@ def test_node_is_not_drained_while_anything_depends_on_it(spare, gate):
     assert (reader.drain(node), idle_seconds(reader, node)) == ("has an actor", 0)
     del actor
 
-    (nested,) = get(apply.remote(lambda: [ray.put("made there")]))
-    wait_until(lambda: "references" in reader.drain(node), "only the reference is in the way")
-    assert get(nested) == "made there"
-    del nested
     wait_until(lambda: idle_seconds(reader, node) > 0.2, "it has been idle")
     drain(reader, node)
     assert reader.drain(ray.get_runtime_context().get_node_id()) == "is the head"

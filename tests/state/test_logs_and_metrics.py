@@ -132,7 +132,7 @@ def test_metrics_add_up_across_workers_and_outlive_them(start_runtime):
         requests.inc()
         requests.inc(2, {"route": "/other"})
         metrics.Histogram("latency", boundaries=[1, 2]).observe(seconds)
-        metrics.Gauge("pid").set(os.getpid())
+        metrics.Gauge("my:own pid", "", ("a-b",)).set(os.getpid(), {"a-b": "c"})
         return os.getpid()
 
     pids = get([serve.remote(seconds) for seconds in (0.5, 1, 1.5, 9)])
@@ -146,7 +146,8 @@ def test_metrics_add_up_across_workers_and_outlive_them(start_runtime):
     counters = {each.tags["route"]: each.value for each in series if each.name == "requests"}
     assert counters == {"/": 4, "/other": 8}
     assert [(s.value, s.counts) for s in series if s.name == "latency"] == [(12, [2, 1, 1])]
-    assert {each.value for each in series if each.name == "pid"} == set(pids)
+    assert {each.value for each in series if each.name == "my:own_pid"} == set(pids)
+    assert [each.tags.get("a_b") for each in series].count("c") == 4
 
 
 def test_driver_leaves_the_last_values_of_its_metrics(start_cluster, start_driver):
@@ -168,7 +169,8 @@ def test_driver_leaves_the_last_values_of_its_metrics(start_cluster, start_drive
 @pytest.mark.parametrize(
     ("misuse", "error", "text"),
     [
-        (lambda: metrics.Counter("two words"), ValueError, "two words"),
+        (lambda: metrics.Counter(""), ValueError, "name"),
+        (lambda: metrics.Counter("c", tag_keys=("a-b", "a.b")), ValueError, "apart"),
         (lambda: metrics.Counter("c", tag_keys="ab"), TypeError, "tuple"),
         (lambda: metrics.Counter("c").inc(0), ValueError, "more than 0"),
         (lambda: metrics.Counter("c").inc(1, {"k": "v"}), ValueError, "no tag 'k'"),

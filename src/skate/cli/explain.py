@@ -1,4 +1,4 @@
-"""Say why a task, actor or placement group waits or has failed, or who keeps an object alive."""
+"""Say why a job, task, actor or group waits or has failed, or who keeps an object alive."""
 
 import argparse
 

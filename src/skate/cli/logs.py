@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+from collections.abc import Iterable
 
 from skate.cli import inspecting
 from skate.state import logs
@@ -29,15 +30,14 @@ def main(flags: argparse.Namespace) -> int:
         kind, subject = "cluster", kind
     if kind != "cluster" and not subject:
         raise argparse.ArgumentTypeError(f"give the {kind}'s {'pid' if kind == 'worker' else 'id'}")
-    if kind == "job":
-        from skate.cli.commands import execute
-
-        address = [f"--address={flags.address}"] * bool(flags.address)
-        return execute("job", ["logs", subject, *address, *["--follow"] * flags.follow])
     with inspecting.open_reader(flags) as reader:
-        if log := _choose(reader, kind, subject, flags):
-            for text in logs.stream(reader, log, flags.tail, flags.follow):
-                inspecting.print_text(text, end="")
+        texts: Iterable[str] = ()
+        if kind == "job":
+            texts = logs.stream_of_job(reader, subject, flags.tail, flags.follow)
+        elif log := _choose(reader, kind, subject, flags):
+            texts = logs.stream(reader, log, flags.tail, flags.follow)
+        for text in texts:
+            inspecting.print_text(text, end="")
     return 0
 
 

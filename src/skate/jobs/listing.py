@@ -31,6 +31,10 @@ class Job:
             self.end = end
             self.last_driver = self.last_driver or records.read(reader, self.submission, LastDriver)
 
+    def is_over(self, reader: Reader) -> bool:
+        self.refresh(reader)
+        return bool(self.end) or not records.exists(reader, self.submission)
+
     def driver(self, reader: Reader) -> DriverInfo | None:
         if self.last_driver:
             return self.last_driver.info
@@ -67,6 +71,14 @@ class Job:
             if submission.runtime_env:
                 details.message += " Its runtime environment may not be set up yet."
         return details
+
+
+def find(reader: Reader, id: str) -> Job | None:
+    """Take a submission's id, or that of its driver."""
+    submission = records.find(reader, id)
+    for driver in [] if submission else _drivers(reader, [("job_id", "=", id)]):
+        submission = records.find(reader, driver.submission_id or "")
+    return Job(submission) if submission else None
 
 
 def stored_jobs(reader: Reader) -> list[Job]:

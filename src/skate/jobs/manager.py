@@ -104,8 +104,7 @@ class JobManager:
 
     def read_log(self, job: Job, offset: int, most: int) -> tuple[bytes, int, bool]:
         """Return output, the next offset, and whether it is known that no more will come."""
-        job.refresh(self._reader)
-        is_over = bool(job.end) or not self._exists(job)
+        is_over = job.is_over(self._reader)
         data, offset = logs.read(self._reader, job.submission.run, offset, most)
         return data, offset, is_over and not data
 

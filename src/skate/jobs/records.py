@@ -13,6 +13,7 @@ from skate.jobs.models import DriverInfo, JobStatus
 
 FORMAT_VERSION: Final = 1
 SUBMISSIONS: Final = "skate-job-submissions"
+SUPERVISORS: Final = "_ray_internal_dashboard"
 STOPPED_MESSAGE: Final = "Job was intentionally stopped."
 _FACTS: Final = "skate-job-facts"
 
@@ -38,6 +39,15 @@ class Submission(msgspec.Struct, kw_only=True):
     # The options of its supervisor that say where it may run.
     placement: dict[str, Any]
     time: int = msgspec.field(default_factory=now)
+
+    @property
+    def supervisor_name(self) -> str:
+        return f"{self.id}-{self.run}"
+
+
+def supervised_by(namespace: str, actor_name: str) -> str:
+    """Return the id of an actor's job, if it is a supervisor."""
+    return actor_name.rpartition("-")[0] if namespace == SUPERVISORS else ""
 
 
 class Start(msgspec.Struct):

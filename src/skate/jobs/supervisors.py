@@ -9,11 +9,10 @@ from skate.api.actor_handle import ActorHandle
 from skate.exceptions import RaySystemError, RuntimeEnvSetupError
 from skate.jobs.listing import Job
 from skate.jobs.models import JobErrorType, JobStatus
-from skate.jobs.records import End
+from skate.jobs.records import SUPERVISORS, End
 from skate.jobs.supervisor import JobSupervisor
 from skate.wire.shapes import NODE_ID_LABEL
 
-_NAMESPACE: Final = "_ray_internal_dashboard"
 _Supervisor: Final = skate.remote(
     num_cpus=0, lifetime="detached", concurrency_groups={"waiting": 1}
 )(JobSupervisor)
@@ -30,10 +29,9 @@ class Supervisors:
     def watch(self, job: Job, on_gone: Callable[[End], None]) -> None:
         """Start or find a job's supervisor. `on_gone` gets the end to record if it left none."""
         skate.init(
-            self._address, namespace=_NAMESPACE, log_to_driver=False, ignore_reinit_error=True
+            self._address, namespace=SUPERVISORS, log_to_driver=False, ignore_reinit_error=True
         )
-        submission = job.submission
-        name = f"{submission.id}-{submission.run}"
+        submission, name = job.submission, job.submission.supervisor_name
         if job.start:
             try:
                 handle = skate.get_actor(name)

@@ -1,4 +1,4 @@
-"""Says why a task, actor or group is not running, why it failed, and who keeps an object alive."""
+"""Says why a job, task, actor or group waits or has failed, and who keeps an object alive."""
 
 import time
 from collections import Counter
@@ -8,6 +8,8 @@ from typing import Final, Literal
 
 import msgspec
 
+from skate.jobs import listing
+from skate.jobs.records import supervised_by
 from skate.state import listings, queries, reports, tasks
 from skate.state.reader import Reader
 from skate.state.rows import ObjectState, TaskState
@@ -25,7 +27,7 @@ _UNFINISHED: Final = ("PENDING_NODE_ASSIGNMENT", "SUBMITTED_TO_WORKER", "PENDING
 class Trouble(msgspec.Struct):
     """Things of one name that wait or have failed, and the explanation of one of them."""
 
-    kind: Literal["task", "actor", "placement_group"]
+    kind: Literal["job", "task", "actor", "placement_group"]
     name: str
     state: str
     count: int
@@ -33,7 +35,7 @@ class Trouble(msgspec.Struct):
     text: str
 
     def paragraph(self) -> str:
-        if self.kind == "placement_group":
+        if self.kind in ("job", "placement_group"):
             return self.text
         what = "actor " * (self.kind == "actor") + self.name
         return f"{self.count:,} x {what} {self.state}. One of them:\n{self.text}"
@@ -49,9 +51,9 @@ def explain(reader: Reader, id: str | None = None) -> list[str]:
         return [each.paragraph() for each in troubles(reader)] or [
             "Nothing is waiting, and nothing has failed."
         ]
-    if paragraphs := list(_Explainer(reader).whatever_has(id.strip().lower())):
+    if paragraphs := list(_Explainer(reader).whatever_has(id.strip())):
         return paragraphs
-    raise ValueError(f"The cluster knows no task, actor, placement group, object or node {id}")
+    raise ValueError(f"The cluster knows no task, actor, group, job, object or node {id}")
 
 
 class _Explainer:
@@ -65,7 +67,10 @@ class _Explainer:
             return len(id) == 2 * kind.size()
 
         reader = self._reader
-        if is_a(TaskID) and (task := queries.get(reader, "tasks", id)):
+        job, id = listing.find(reader, id), id.lower()
+        if job:
+            yield self._job(job).text
+        elif is_a(TaskID) and (task := queries.get(reader, "tasks", id)):
             yield from self._task(task)
         elif is_a(ActorID) and (actor := self._now.actors.get(reader.number(ActorID, id))):
             yield from self._actor(actor)
@@ -83,6 +88,7 @@ class _Explainer:
                 yield from self._task(task)
 
     def troubles(self) -> Iterator[Trouble]:
+        yield from self._troubled_jobs()
         counts: Counter[tuple[str, str]] = Counter()
         for count in reports.task_counts(self._reader):
             if count.type != "ACTOR_CREATION_TASK":
@@ -107,6 +113,27 @@ class _Explainer:
             if group := self._now.groups.get(id := waiting.spec.id):
                 name = group.spec.name or id
                 yield Trouble("placement_group", name, group.state, 1, id, self._group(id))
+
+    def _troubled_jobs(self) -> Iterator[Trouble]:
+        """Those that wait, and the failures among the last to end."""
+        waiting: list[str] = []
+        ended: list[str] = []
+        for actor in sorted(self._now.actors.values(), key=lambda actor: -actor.ended):
+            if actor.state != "ALIVE" and (id := supervised_by(actor.namespace, actor.name)):
+                (ended if actor.state == "DEAD" else waiting).append(id)
+        for id in dict.fromkeys(waiting[:_MOST_SHOWN] + ended[:_MOST_SHOWN]):
+            job = listing.find(self._reader, id)
+            if job and (trouble := self._job(job)).state in ("PENDING", "FAILED"):
+                yield trouble
+
+    def _job(self, job: listing.Job) -> Trouble:
+        details, id = job.describe(self._reader), job.submission.id
+        text = f"The job {id} is {details.status}. {str(details.message).rstrip()}"
+        if details.status == "PENDING":
+            for actor in self._now.actors.values():
+                if actor.name == job.submission.supervisor_name:
+                    text = next(self._actor(actor, f"The job {id}"))
+        return Trouble("job", id, details.status, 1, id, text)
 
     def _like(self, name: str, state: str, count: int) -> Trouble | None:
         for most in (1, 100, tasks.ALL):
@@ -189,8 +216,8 @@ class _Explainer:
         kind = kind_of(rows[0].kind)
         return Shape(kind.resources, selectors=kind.selectors, group=kind.group, bundle=kind.bundle)
 
-    def _actor(self, actor: ActorSummary) -> Iterator[str]:
-        who = f"The actor {actor.class_name} ({self._reader.speller(ActorID)(actor.id)})"
+    def _actor(self, actor: ActorSummary, who: str = "") -> Iterator[str]:
+        who = who or f"The actor {actor.class_name} ({self._reader.speller(ActorID)(actor.id)})"
         last = f"\nIt has restarted {actor.restarts} time(s). The last: {actor.error.rstrip()}"
         history = last * bool(actor.restarts)
         if actor.state == "DEAD":

@@ -1,6 +1,9 @@
-"""Reads logs, which stay on the nodes that wrote them."""
+"""Reads logs, which stay on the nodes that wrote them, except those of submitted jobs."""
 
+import codecs
+import io
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
@@ -61,8 +64,7 @@ def locate(reader: Reader, resource: str, id: str, stream: str) -> Log:
 
 
 def stream(reader: Reader, log: Log, tail: int, follow: bool = False) -> Iterator[str]:
-    if type(tail) is not int or not -1 <= tail < 2**31:
-        raise ValueError(f"tail is {tail!r}; give a number of lines, or -1 for all")
+    _check_tail(tail)
     question = Question("log", text=log.name, about=log.task, tail=tail)
     while True:
         part = reader.survey(LogPart, question, log.node_id).get(log.node_id)
@@ -75,6 +77,30 @@ def stream(reader: Reader, log: Log, tail: int, follow: bool = False) -> Iterato
         if not follow:
             return
         time.sleep(_FOLLOW_SECONDS)
+
+
+def stream_of_job(reader: Reader, id: str, tail: int, follow: bool = False) -> Iterator[str]:
+    from skate.jobs import listing, logs
+
+    _check_tail(tail)
+    if not (job := listing.find(reader, id)):
+        raise ValueError(f"No submitted job has the id {id}")
+    decode, offset = codecs.getincrementaldecoder("utf-8")("replace").decode, 0
+    while True:
+        is_last = not follow or job.is_over(reader)
+        data, offset = logs.read(reader, job.submission.run, offset)
+        if tail >= 0:
+            data, tail = b"".join(deque(io.BytesIO(data), tail)), -1
+        if text := decode(data, is_last):
+            yield text
+        if is_last:
+            return
+        time.sleep(_FOLLOW_SECONDS)
+
+
+def _check_tail(tail: int) -> None:
+    if type(tail) is not int or not -1 <= tail < 2**31:
+        raise ValueError(f"tail is {tail!r}; give a number of lines, or -1 for all")
 
 
 def read(reader: Reader, node_id: str, name: str, tail: int = 1000) -> str:

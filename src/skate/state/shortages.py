@@ -6,6 +6,7 @@ from typing import Final
 
 from skate.control import packing
 from skate.control.books import Books
+from skate.jobs.records import supervised_by
 from skate.state import listings, tasks
 from skate.state.reader import Reader
 from skate.wire import control_messages as c
@@ -101,7 +102,9 @@ class Snapshot:
         for actor in self.actors.values():
             if actor.node and actor.state != "DEAD":
                 name = repr(actor.name) if actor.name else spell(actor.id)
-                yield actor.node, f"actor {actor.class_name} {name}", actor.held
+                job = supervised_by(actor.namespace, actor.name)
+                who = f"job {job}" if job else f"actor {actor.class_name} {name}"
+                yield actor.node, who, actor.held
         for group in self.groups.values():
             who = f"bundle of the placement group {group.spec.name or group.spec.id}"
             for index, node in group.nodes.items():

@@ -19,8 +19,6 @@ from skate.runtime import current
 from skate.wire.state_messages import Measured, Series
 
 _SEND_SECONDS: Final = 0.5
-_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
-_TAG_KEY = re.compile(r"(?!__|le$)[a-zA-Z_][a-zA-Z0-9_]*")
 
 Tags = Mapping[str, str] | None
 
@@ -35,15 +33,17 @@ class Metric:
     def __init__(
         self, name: str, description: str = "", tag_keys: tuple[str, ...] | None = None
     ) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise ValueError(f"{name!r} is not a metric's name; use letters, digits and _")
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"{name!r} is not a metric's name")
         if not isinstance(tag_keys, tuple | None):
             raise TypeError(f"tag_keys must be a tuple, not {type(tag_keys).__name__}")
         for key in tag_keys or ():
             if not isinstance(key, str):
                 raise TypeError(f"The tag key {key!r} is not a string")
-            if not _TAG_KEY.fullmatch(key):
-                raise ValueError(f"{key!r} cannot be a tag's key; use letters, digits and _")
+            if not re.match(r"(?!__|le$)[a-zA-Z_]", key):
+                raise ValueError(f"Prometheus does not allow {key!r} as a tag's key")
+        if len(set(map(_plain, tag_keys or ()))) < len(set(tag_keys or ())):
+            raise ValueError(f"Prometheus cannot tell the tag keys {tag_keys} apart")
         self._name = name
         self._description = _encodable(str(description))
         self._tag_keys = tag_keys or ()
@@ -81,10 +81,11 @@ class Metric:
             self._check(tags)
             if missing := [name for name in self._tag_keys if name not in tags]:
                 raise ValueError(f"{self._name} needs a value for the tag {missing[0]!r}")
-            text = {k: _encodable(v) for k, v in tags.items()}
+            text = {_plain(k): _encodable(v) for k, v in tags.items()}
             counts = [0] * (len(self._boundaries) + 1) if self._boundaries else []
+            name = ":".join(map(_plain, self._name.split(":")))
             series = _unsent[key] = Series(
-                self._name, self._kind, self._description, text, 0.0, self._boundaries, counts
+                name, self._kind, self._description, text, 0.0, self._boundaries, counts
             )
             _start_sender()
         return series
@@ -136,6 +137,11 @@ class Histogram(Metric):
     @property
     def info(self) -> dict[str, Any]:
         return super().info | {"boundaries": self.boundaries}
+
+
+def _plain(name: str) -> str:
+    """Ray takes names such as `queue-length` too, so they must not stop a program."""
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
 def _encodable(text: str) -> str:

@@ -141,19 +141,24 @@ def get_log(
     suffix: str = "out",
     encoding: str | None = "utf-8",
     errors: str | None = "strict",
+    submission_id: str | None = None,
+    *,
     filter_ansi_code: bool = False,
 ) -> Iterator[str | bytes]:
     """Yield text, or bytes if `encoding` is None. What was not UTF-8 has been replaced already."""
     with _reader(address, timeout) as reader:
-        if actor_id or task_id:
+        if submission_id:
+            texts = logs.stream_of_job(reader, submission_id, tail, follow)
+        elif actor_id or task_id:
             resource = "tasks" if task_id else "actors"
             log = logs.locate(reader, resource, task_id or actor_id or "", suffix)
-        elif pid:
-            log = logs.of_process(logs.choose_node(reader, node_id, node_ip), pid, suffix)
-        elif filename:
-            log = logs.Log(logs.choose_node(reader, node_id, node_ip), filename)
+            texts = logs.stream(reader, log, tail, follow)
+        elif pid or filename:
+            node = logs.choose_node(reader, node_id, node_ip)
+            log = logs.of_process(node, pid, suffix) if pid else logs.Log(node, filename or "")
+            texts = logs.stream(reader, log, tail, follow)
         else:
-            raise ValueError("get_log needs a filename, an actor_id, a task_id or a pid")
-        for text in logs.stream(reader, log, tail, follow):
+            raise ValueError("get_log needs a filename, a pid, or an actor's, task's or job's id")
+        for text in texts:
             data = (re.sub(r"\x1b\[[0-9;]*m", "", text) if filter_ansi_code else text).encode()
             yield data.decode(encoding, errors or "strict") if encoding else data

@@ -75,7 +75,8 @@ async function detail(id) {
         Metadata: cluster.tags(job.metadata),
       }),
     ),
-    job.status === "PENDING" && cluster.findings("Why it waits", [job.message]),
+    job.status === "PENDING" &&
+      cluster.findings("Why it waits", await get("api/view/explanation", { id })),
     job.status === "FAILED" &&
       cluster.findings("Why it failed", [firstAndLast(job.message)], "bad"),
     counts.length > 0 &&
