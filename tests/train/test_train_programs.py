@@ -65,7 +65,9 @@ def test_the_digits_example_learns(tmp_path):
 def test_a_program_for_ray_runs_unchanged_and_says_nothing_more(tmp_path):
     (tmp_path / "main.py").write_text(WRITTEN_FOR_RAY)
     done = run(sys.executable, "-m", "skate", "run", tmp_path / "main.py", tmp_path)
-    assert (done.stdout, done.stderr) == ("(42, 'cpu')\n", "")
+    assert done.stdout == "(42, 'cpu')\n"
+    # Torch complains on a machine that has no DNS.
+    assert not [line for line in done.stderr.splitlines() if "[c10d] The hostname" not in line]
 
 
 @pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON")

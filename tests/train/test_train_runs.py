@@ -15,9 +15,11 @@ from fsspec.implementations.local import LocalFileSystem
 from support import available, is_running, wait_for_exit, wait_until
 from train_loops import die, files_of, fit, next_step, rank, report_files
 
+import skate as ray
 from skate import train
 from skate.engine import kv
 from skate.train import CheckpointConfig, FailureConfig, collective, placement
+from skate.util.state import list_actors
 
 
 @pytest.fixture(autouse=True)
@@ -212,13 +214,23 @@ def test_a_long_wait_for_a_rank_is_explained(tmp_path, monkeypatch, caplog):
     assert "Rank 0 called report(), and waits for the ranks [1]" in caplog.text
 
 
-def test_a_callbacks_error_ends_the_run(tmp_path):
-    class Broken(train.UserCallback):
-        def after_report(self, run_context, metrics, checkpoint):
-            raise OSError("disk full")
+@pytest.mark.parametrize("method", ["after_report", "after_exception"])
+def test_a_callbacks_error_ends_the_run(tmp_path, method):
+    broken = train.UserCallback()
+    setattr(broken, method, lambda *_: open(tmp_path / "no such file").close())
+    with pytest.raises(train.ControllerError, match="no such file"):
+        fit(lambda: train.report({}) or die(), tmp_path, 1, callbacks=[broken])
 
-    with pytest.raises(train.ControllerError, match="disk full"):
-        fit(lambda: train.report({}), tmp_path, callbacks=[Broken()])
+
+def test_a_run_that_has_lost_its_folder_does_not_retry_or_touch_the_others_files(tmp_path):
+    def loop():
+        (tmp_path / "run/.train-run").write_text("other")
+        (tmp_path / "run/.partial-theirs").mkdir()
+        report_files({}, {"a": 1})
+
+    with pytest.raises(train.ControllerError, match="Another run"):
+        fit(loop, tmp_path, 1, failure_config=FailureConfig(-1))
+    assert (tmp_path / "run/.partial-theirs").exists()
 
 
 @pytest.mark.parametrize(
@@ -249,13 +261,37 @@ def test_workers_are_placed_all_together_or_not_at_all(tmp_path, gate, runs):
     assert not any(map(is_running, pids))
 
 
-def test_the_dashboard_gets_a_bounded_history(tmp_path):
+def test_the_dashboard_gets_a_bounded_curve_of_each_metric(tmp_path):
     def loop():
-        for step in range(1000):
-            train.report({"a": {"loss": step}, "nan": float("nan"), "text": ""})
+        for step in range(1, 502):
+            rare = {"rare": step} if step % 200 == 1 else {}
+            train.report({"a": {"loss": step}, "nan": float("nan"), "text": "", **rare})
 
-    fit(loop, tmp_path, 10, scaling={"resources_per_worker": {"CPU": 0.1}})
+    fit(loop, tmp_path, 1)
     key = max(kv._internal_kv_list("train/", namespace="dashboard"))
     run = json.loads(kv._internal_kv_get(key, namespace="dashboard"))
-    assert (run["state"], run["reports"]) == ("FINISHED", 1000)
-    assert run["history"] == [[n, {"a/loss": n - 1}] for n in range(8, 1001, 8)]
+    assert (run["state"], run["reports"]) == ("FINISHED", 501)
+    assert run["curves"] == {
+        "a/loss": [[n, n] for n in [*range(4, 501, 4), 501]],
+        "rare": [[n, n] for n in (1, 201, 401)],
+    }
+
+
+def test_a_large_group_keeps_its_ranks_in_order(tmp_path):
+    recorder, scaling = Recorder(), {"resources_per_worker": {"CPU": 0.1}}
+    fit(lambda: train.report({"rank": rank()}), tmp_path, 10, scaling=scaling, callbacks=[recorder])
+    assert recorder.reports == [([{"rank": n} for n in range(10)], None)]
+
+
+def test_a_task_that_is_killed_within_fit_leaves_room_for_its_retry(tmp_path, runs):
+    class Saboteur(train.UserCallback):
+        def after_report(self, run_context, metrics, checkpoint):
+            if runs.write() == 1:
+                die()
+
+    @ray.remote(num_cpus=0)
+    def run():
+        return fit(lambda: train.report({}) or "done", tmp_path, 3, callbacks=[Saboteur()])
+
+    assert ray.get(run.remote()).return_value == "done"
+    wait_until(lambda: not list_actors(filters=[("state", "!=", "DEAD")]), "no actor is left")

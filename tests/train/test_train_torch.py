@@ -33,8 +33,21 @@ def test_the_weights_are_the_same_after_a_worker_is_killed_within_an_epoch(tmp_p
     train_models.assert_weights_of_one_process(result.checkpoint)
 
 
+def leave_the_group_and_then(fail):
+    """As `finally: destroy_process_group()` does, which lets the peers raise first."""
+    dist.destroy_process_group()
+    time.sleep(0.5)
+    fail()
+
+
 @pytest.mark.parametrize(
-    ("fail", "words"), [(die, "SIGKILL"), (lambda: torch.ones(2) @ torch.ones(3), "inconsistent")]
+    ("fail", "words"),
+    [
+        (die, "SIGKILL"),
+        (lambda: torch.ones(2) @ torch.ones(3), "inconsistent"),
+        (lambda: leave_the_group_and_then(lambda: 1 / 0), "ZeroDivisionError"),
+        (lambda: leave_the_group_and_then(die), "SIGKILL"),
+    ],
 )
 def test_the_cause_is_raised_and_not_its_echo_in_a_collective(tmp_path, fail, words):
     def loop():
@@ -48,16 +61,20 @@ def test_the_cause_is_raised_and_not_its_echo_in_a_collective(tmp_path, fail, wo
     assert list(caught.value.worker_failures) == [1]
 
 
+@pytest.mark.slow
 def test_a_collective_that_one_rank_skips_times_out(tmp_path):
     def trainer(*args, **kwargs):
-        return TorchTrainer(*args, **kwargs, torch_config=TorchConfig(timeout_s=2))
+        return TorchTrainer(*args, **kwargs, torch_config=TorchConfig(timeout_s=10))
 
     with pytest.raises(train.WorkerGroupError, match=r"Rank 0(?s:.*)Timed out"):
         fit(lambda: rank() or dist.all_reduce(torch.ones(1)), tmp_path, 2, trainer)
 
 
-def test_the_group_listens_only_at_the_nodes_address(tmp_path):
+def test_a_group_on_one_node_listens_only_on_loopback(tmp_path):
     def loop():
+        assert os.environ["NCCL_SOCKET_IFNAME"] == "lo"
+        # What libraries do to find the store.
+        next(dist.rendezvous("env://"))
         sockets = psutil.Process().net_connections()
         listening = {tuple(s.laddr) for s in sockets if s.status == psutil.CONN_LISTEN}
         return listening, (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))

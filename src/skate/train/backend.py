@@ -26,6 +26,10 @@ class Backend:
     def on_shutdown(self, worker_group: "WorkerGroup", backend_config: Any) -> None:
         """Called only after every loop has returned. After a failure, the workers are killed."""
 
+    def is_echo(self, error: Exception) -> bool:
+        """Whether a worker's error only says that another worker has gone."""
+        return False
+
 
 @dataclass
 class BackendConfig:

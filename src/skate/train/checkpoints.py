@@ -19,6 +19,7 @@ class RunCheckpoints:
 
     def __init__(self, folder: Folder, run_id: str, config: CheckpointConfig) -> None:
         self._store = CheckpointStore(folder)
+        self._run_id = run_id
         self._config = config
         self.kept = dict(self._store.committed())
         self._retention = Retention(config)
@@ -36,6 +37,7 @@ class RunCheckpoints:
         return self._retention.best
 
     def discard_partial(self) -> None:
+        _check_owner(self._store.folder, self._run_id)
         self._store.discard_partial()
 
     def name_for_upload(self, wanted: str | None) -> str:
@@ -56,6 +58,8 @@ class RunCheckpoints:
     ) -> tuple[Saved, list[Checkpoint]]:
         """Return the new checkpoint, and those that are gone because of it."""
         store, gone = self._store, []
+        # A run that has taken the folder over may have discarded some of the files.
+        _check_owner(store.folder, self._run_id)
         checkpoint = store.commit(uploaded, metrics)
         if wanted and wanted != uploaded:
             # A name is used again. By this detour, a whole checkpoint exists at every moment.
@@ -91,13 +95,7 @@ def files_in(source: str) -> list[str]:
 
 def upload(folder: Folder, run_id: str, name: str, source: str, only: list[str] | None) -> None:
     """A worker's side: add a local folder, or some files of it, to the checkpoint `name`."""
-    if not folder.exists(_OWNER):
-        raise RuntimeError(
-            f"This worker's node does not see the run's folder {folder}. "
-            "On several machines, storage_path must be shared by all, or be a URL"
-        )
-    if folder.read(_OWNER) != run_id.encode():
-        raise RuntimeError(f"Another run writes to {folder}; give each run a name of its own")
+    _check_owner(folder, run_id)
     store = CheckpointStore(folder)
     if only is None:
         store.upload(name, Checkpoint(source))
@@ -107,3 +105,15 @@ def upload(folder: Folder, run_id: str, name: str, source: str, only: list[str] 
             os.makedirs(os.path.dirname(link := os.path.join(view, file)), exist_ok=True)
             os.symlink(os.path.join(source, file), link)
         store.upload(name, Checkpoint(view))
+
+
+def _check_owner(folder: Folder, run_id: str) -> None:
+    try:
+        owner = folder.read(_OWNER)
+    except FileNotFoundError:
+        raise RuntimeError(
+            f"This node does not see the run's folder {folder}. "
+            "On several machines, storage_path must be shared by all, or be a URL"
+        ) from None
+    if owner != run_id.encode():
+        raise RuntimeError(f"Another run writes to {folder}; give each run a name of its own")

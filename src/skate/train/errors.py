@@ -8,7 +8,7 @@ class TrainingFailedError(RuntimeError):
 
 
 class WorkerGroupError(TrainingFailedError):
-    """Workers raised or died. `worker_failures` has the first causes by rank, and no echoes."""
+    """Workers raised or died. `worker_failures` has the first cause by rank, and no echoes."""
 
     def __init__(self, error_message: str, worker_failures: dict[int, Exception]) -> None:
         super().__init__(f"Training failed due to worker errors:\n{error_message}")

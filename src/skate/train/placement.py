@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from skate.engine import ray
+from skate.train import orphans
 from skate.train.config import ScalingConfig
 
 WARN_AFTER_SECONDS = 60.0
@@ -46,9 +47,9 @@ def reserve(scaling: ScalingConfig) -> Iterator[list[Slot]]:
         _GROUP_PREFIX + os.urandom(8).hex(),
         bundle_label_selector=selectors if any(selectors) else None,
     )
-    try:
+    with orphans.owning(group):
         while not group.wait(WARN_AFTER_SECONDS):
-            if held.keys() & scaling.bundle.keys() and not _is_anything_training():
+            if held.keys() & scaling.bundle.keys() and _is_stuck(scaling):
                 raise RuntimeError(
                     f"This trial holds {held}, and there is no room left for its workers, which "
                     f"need {scaling.total_resources}. Give the trial no resources of its own, or "
@@ -59,13 +60,14 @@ def reserve(scaling: ScalingConfig) -> Iterator[list[Slot]]:
                 *(scaling.num_workers, scaling.bundle, ray.available_resources()),
             )
         yield [_in_bundle(group, index, scaling) for index in range(scaling.num_workers)]
-    finally:
-        ray.util.remove_placement_group(group)
 
 
-def _is_anything_training() -> bool:
+def _is_stuck(scaling: ScalingConfig) -> bool:
+    """Not if a run will end and make room, nor if the cluster has yet to grow to the size."""
+    if _how_many(scaling.bundle, ray.cluster_resources()) < scaling.num_workers:
+        return False
     groups = ray.util.placement_group_table().values()
-    return any(g["name"].startswith(_GROUP_PREFIX) and g["state"] == "CREATED" for g in groups)
+    return not any(g["name"].startswith(_GROUP_PREFIX) and g["state"] == "CREATED" for g in groups)
 
 
 def _within_trial(scaling: ScalingConfig, trial: Any, group: Any) -> list[Slot]:

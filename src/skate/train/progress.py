@@ -4,6 +4,7 @@ import json
 import math
 import threading
 import time
+from collections import defaultdict
 from numbers import Real
 from typing import Any, Final
 
@@ -16,6 +17,24 @@ _NAMESPACE: Final = "dashboard"
 _MOST_RUNS: Final = 50
 _MOST_METRICS: Final = 20
 _MOST_POINTS: Final = 200
+# The page takes a run that has been silent for much longer for one whose driver was killed.
+_HEARTBEAT_SECONDS: Final = 10
+
+
+class _Curve:
+    """Every `stride`th value of a metric and the last, so that a long run takes no more room."""
+
+    def __init__(self) -> None:
+        self.points: list[tuple[int, float]] = []
+        self._count = 0
+        self._stride = 1
+
+    def add(self, report: int, value: float) -> None:
+        points = self.points[:-1] if self._count % self._stride else self.points
+        if len(points) == _MOST_POINTS:
+            points, self._stride = points[1::2], 2 * self._stride
+        self.points = [*points, (report, value)]
+        self._count += 1
 
 
 class Progress:
@@ -31,9 +50,7 @@ class Progress:
             "reports": 0,
             "restarts": 0,
         }
-        # Every `_stride`th report, with its number, so that a long run takes no more room.
-        self._history: list[tuple[int, Metrics]] = []
-        self._stride = 1
+        self._curves: defaultdict[str, _Curve] = defaultdict(_Curve)
         self._published = ""
         self._ended = threading.Event()
         self._publisher = threading.Thread(target=self._publish_until_ended, daemon=True)
@@ -62,10 +79,10 @@ class Progress:
         count = self._state["reports"] = self._state["reports"] + 1
         if checkpoint:
             self._state["checkpoint"] = checkpoint.path
-        if count % self._stride == 0:
-            self._history.append((count, _numbers(metrics)))
-            if len(self._history) == _MOST_POINTS:
-                self._history, self._stride = self._history[1::2], 2 * self._stride
+        for name, value in flatten(metrics).items():
+            has_room = name in self._curves or len(self._curves) < _MOST_METRICS
+            if has_room and isinstance(value, Real) and math.isfinite(value):
+                self._curves[name].add(count, float(value))
 
     def _publish_until_ended(self) -> None:
         keys = sorted(kv._internal_kv_list("train/", namespace=_NAMESPACE))
@@ -77,16 +94,9 @@ class Progress:
         self._publish()
 
     def _publish(self) -> None:
-        text = json.dumps({**self._state, "history": list(self._history)})
+        curves = {name: curve.points for name, curve in self._curves.copy().items()}
+        heard = time.time() // _HEARTBEAT_SECONDS * _HEARTBEAT_SECONDS
+        text = json.dumps({**self._state, "curves": curves, "heard": heard})
         if text != self._published:
             kv._internal_kv_put(self._key, text, namespace=_NAMESPACE)
             self._published = text
-
-
-def _numbers(metrics: Metrics) -> Metrics:
-    numbers = [
-        (name, float(value))
-        for name, value in flatten(metrics).items()
-        if isinstance(value, Real) and math.isfinite(value)
-    ]
-    return dict(numbers[:_MOST_METRICS])

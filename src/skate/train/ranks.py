@@ -27,6 +27,10 @@ class Rank:
     visible_gpus: tuple[str, ...]
 
     @property
+    def is_one_node(self) -> bool:
+        return self.local_world_size == self.world_size
+
+    @property
     def cuda_indices(self) -> list[int]:
         return [self.visible_gpus.index(name) for name in self.host.gpus]
 

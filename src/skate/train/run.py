@@ -37,7 +37,12 @@ class Run:
         if latest := self._checkpoints.latest:
             _logger.warning("The run %s exists, and goes on from %s", self._name, latest[0].path)
         with self._progress:
-            value = self._attempt_until_finished()
+            try:
+                value = self._attempt_until_finished()
+            except WorkerGroupError:
+                raise
+            except Exception as error:
+                raise ControllerError(error) from error
         checkpoint, metrics = self._checkpoints.latest or (None, None)
         return Result(metrics, checkpoint, None, self._folder, None, self._checkpoints.best, value)
 
@@ -54,13 +59,12 @@ class Run:
                 retries_left -= 1
                 self._progress.failed(error)
                 _logger.warning("%s\nThe workers start again, from the last checkpoint.", error)
-            except Exception as error:
-                raise ControllerError(error) from error
 
     def _attempt(self) -> Any:
         settings = self._context.backend_config
-        backend, group = settings.backend_cls(), WorkerGroup(self._context.scaling_config)
-        with group.started(backend, self._config.worker_runtime_env):
+        backend = settings.backend_cls()
+        group = WorkerGroup(self._context.scaling_config, backend)
+        with group.started(self._config.worker_runtime_env):
             self._checkpoints.discard_partial()
             run = (self._name, self._context.run_id, self._folder)
             kept = self._checkpoints.kept

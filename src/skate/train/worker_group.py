@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from skate.train.errors import WorkerGroupError
 from skate.train.messages import Request
 from skate.train.worker import LOOP_GROUP, Worker
 
-# When a worker dies, its peers' errors about the broken connection may come in before the news.
-_NEWS_OF_DEATH_SECONDS = 0.3
+# Errors about a broken connection may come long before their cause: a silent node is found dead
+# after ten seconds, and a rank that raised may first leave its group, and then tidy up.
+_CAUSE_SECONDS = 15.0
 _EXIT_SECONDS = 30.0
 
 
@@ -32,17 +34,18 @@ def _actor_class(preload: str) -> Any:
 class WorkerGroup:
     """Any method raises `WorkerGroupError` as soon as one worker has raised or died."""
 
-    def __init__(self, scaling: ScalingConfig) -> None:
+    def __init__(self, scaling: ScalingConfig, backend: Backend) -> None:
         self.ranks: list[ranks.Rank] = []
         self._scaling = scaling
+        self._backend = backend
         self._actors: list[Any] = []
         # Calls, and the rank of each, whose results have not been read.
         self._loops: dict[Any, int] = {}
         self._calls: dict[Any, int] = {}
 
     @contextlib.contextmanager
-    def started(self, backend: Backend, runtime_env: Mapping[str, Any] | None) -> Iterator[None]:
-        runtime_env = dict(runtime_env or {})
+    def started(self, runtime_env: Mapping[str, Any] | None) -> Iterator[None]:
+        backend, runtime_env = self._backend, dict(runtime_env or {})
         if engine.NAME != "skate":
             variables = runtime_env.get("env_vars") or {}
             runtime_env["env_vars"] = {**variables, "SKATE_ENGINE": engine.NAME}
@@ -69,7 +72,7 @@ class WorkerGroup:
                 for actor in self._actors:
                     ray.kill(actor)
                 # An error that nobody reads would be printed.
-                _errors({**self._loops, **self._calls}, _EXIT_SECONDS)
+                list(self._errors(_EXIT_SECONDS))
 
     def __len__(self) -> int:
         return len(self._actors)
@@ -135,27 +138,23 @@ class WorkerGroup:
                 )
         return [results[rank] for rank in sorted(results)]
 
-    def _failure(self, ref: Any, first: Exception) -> WorkerGroupError:
-        failures = {{**self._loops, **self._calls}[ref]: first}
-        # Frameworks report a lost peer by one of these.
-        if _was_raised(first) and isinstance(first, RuntimeError | OSError):
-            others = _errors(self._loops or self._calls, _NEWS_OF_DEATH_SECONDS)
-            failures = {r: e for r, e in others.items() if not _was_raised(e)} or failures
-        text = "\n".join(f"[Rank {rank}] {error}" for rank, error in failures.items())
-        return WorkerGroupError(text, failures)
+    def _failure(self, ref: Any, error: Exception) -> WorkerGroupError:
+        rank, is_echo = (self._loops | self._calls)[ref], self._backend.is_echo
+        if is_echo(error):
+            causes = (pair for pair in self._errors(_CAUSE_SECONDS) if not is_echo(pair[1]))
+            rank, error = next(causes, (rank, error))
+        return WorkerGroupError(f"[Rank {rank}] {error}", {rank: error})
+
+    def _errors(self, timeout: float) -> Iterator[tuple[int, Exception]]:
+        """Yield the rank and error of each unread call that fails in time."""
+        calls, deadline = self._loops | self._calls, time.monotonic() + timeout
+        while calls and (ready := ray.wait([*calls], timeout=_until(deadline))[0]):
+            rank = calls.pop(ready[0])
+            try:
+                ray.get(ready[0])
+            except Exception as error:
+                yield rank, error
 
 
-def _was_raised(error: Exception) -> bool:
-    return isinstance(error, ray.exceptions.RayTaskError)
-
-
-def _errors(calls: Mapping[Any, int], timeout: float) -> dict[int, Exception]:
-    """Return, by rank, the errors of those calls that end in time."""
-    errors = {}
-    ready = ray.wait([*calls], num_returns=len(calls), timeout=timeout)[0] if calls else []
-    for ref in ready:
-        try:
-            ray.get(ref)
-        except Exception as error:
-            errors[calls[ref]] = error
-    return errors
+def _until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 import os
+import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from skate.train.backend import Backend, BackendConfig
 from skate.train.torch.models import get_device
 from skate.train.worker_group import WorkerGroup
 
+# How gloo, the store and NCCL say that the other end has gone.
+_LOST_PEER = re.compile(
+    r"gloo/transport/.*(by peer|Broken pipe|Connection refused)"
+    r"|DistNetworkError|ncclRemoteError|remote process exited"
+)
 # Rank 0's, from `_open_port` until the group's store takes it over.
 _listener: socket.socket | None = None
 
@@ -57,6 +63,9 @@ class TorchBackend(Backend):
     def on_shutdown(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
         worker_group.execute(_leave)
 
+    def is_echo(self, error: Exception) -> bool:
+        return bool(_LOST_PEER.search(str(error)))
+
 
 def choose_backend(asked: str | None, hosts: Sequence[ranks.Host]) -> str:
     shared = ranks.share_a_gpu(hosts)
@@ -76,10 +85,15 @@ def _on_own_device() -> Iterator[None]:
     yield
 
 
+def _own_address() -> str:
+    """Torch's connections admit anybody, so workers that share one node stay off the network."""
+    return "127.0.0.1" if session.get_context().rank.is_one_node else ray.util.get_node_ip_address()
+
+
 def _open_port() -> tuple[str, int]:
     """Torch would listen on every interface, and another process could take a port just chosen."""
     global _listener
-    host = ray.util.get_node_ip_address()
+    host = _own_address()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     _listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
     return host, _listener.getsockname()[1]
@@ -91,10 +105,13 @@ def _join(backend: str, host: str, port: int, timeout_s: float) -> None:
         logging.getLogger(__name__).warning("The workers have GPUs, but torch finds no CUDA")
     os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port), ACCELERATE_TORCH_DEVICE=str(device))
     # Gloo would go by the host's name, which often stands for an address that no peer can reach.
-    own_ip = ray.util.get_node_ip_address()
+    own_ip = _own_address()
     for interface, addresses in import_from_extra("psutil", "train").net_if_addrs().items():
         if any(entry.address == own_ip for entry in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            # Between nodes, NCCL knows better which network is the fast one.
+            if rank.is_one_node:
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     timeout = datetime.timedelta(seconds=timeout_s)
     store = dist.TCPStore(  # type: ignore[attr-defined]
         host,
@@ -102,6 +119,8 @@ def _join(backend: str, host: str, port: int, timeout_s: float) -> None:
         rank.world_size,
         is_master=_listener is not None,
         timeout=timeout,
+        # As in `env://`, so that a loop's own use of MASTER_PORT finds this server.
+        multi_tenant=True,
         master_listen_fd=_listener.detach() if _listener else None,
     )
     with _on_own_device():

@@ -4,7 +4,16 @@ import { h } from "../lib/dom.js";
 import { ago, duration, number } from "../lib/format.js";
 import { badge, card, empty, facts, pre, stats, table } from "../lib/parts.js";
 
-const took = (run) => duration((run.ended ?? Date.now() / 1000) - run.started);
+const SILENCE = 40;
+
+/** A driver that was killed cannot say so. */
+const isLost = (run) => !run.ended && Date.now() / 1000 - run.heard > SILENCE;
+const state = (run) => badge(isLost(run) ? "LOST" : run.state);
+
+function took(run) {
+  const end = run.ended ?? (isLost(run) ? run.heard : Date.now() / 1000);
+  return duration(Math.max(end - run.started, 0));
+}
 
 function overview(runs) {
   const rows = Object.entries(runs).map(([id, run]) => ({ id, ...run }));
@@ -13,7 +22,7 @@ function overview(runs) {
     "Runs",
     table(rows, [
       { title: "Name", cell: (run) => link(run.name, "train", run.id) },
-      { title: "State", cell: (run) => badge(run.state) },
+      { title: "State", cell: state },
       { title: "Workers", cell: (run) => number(run.workers), numeric: true },
       { title: "Reports", cell: (run) => number(run.reports), numeric: true },
       { title: "Restarts", cell: (run) => number(run.restarts), numeric: true },
@@ -24,11 +33,9 @@ function overview(runs) {
 }
 
 function details(run) {
-  const names = new Set(run.history.flatMap(([, metrics]) => Object.keys(metrics)));
-  const curves = [...names].slice(0, 20).map((name) => {
-    const points = run.history.filter(([, m]) => name in m).map(([n, m]) => [n, m[name]]);
-    return card(name, chart([{ name, points }], { time: false, format: number, zero: false }));
-  });
+  const curves = Object.entries(run.curves).map(([name, points]) =>
+    card(name, chart([{ name, points }], { time: false, format: number, zero: false })),
+  );
   const resources = Object.entries(run.resources).map(([name, amount]) => `${amount} ${name}`);
   return [
     stats([
@@ -37,7 +44,7 @@ function details(run) {
       { label: "Restarts", value: number(run.restarts), tone: run.restarts ? "warn" : undefined },
       { label: "Took", value: took(run) },
     ]),
-    card(run.name, facts({ State: badge(run.state), Folder: run.path, Checkpoint: run.checkpoint })),
+    card(run.name, facts({ State: state(run), Folder: run.path, Checkpoint: run.checkpoint })),
     ...(run.error ? [card("Last error", pre(run.error))] : []),
     h("div", { class: "columns" }, ...curves),
   ];
