@@ -12,6 +12,7 @@ from support import MIB, get, wait_until
 import skate as ray
 from skate.api.node_settings import describe_node
 from skate.exceptions import OutOfDiskError, OutOfMemoryError, TaskTimeoutError
+from skate.runtime.turnstile import MOST_OFFERED
 from skate.system import machine
 
 
@@ -250,3 +251,40 @@ def test_idle_worker_that_hoards_memory_is_ended_so_that_a_task_can_finish(scarc
 
     hoarder = get(ray.remote(hoard).remote())
     assert get(ray.remote(need).options(num_cpus=2).remote()) is False
+
+
+def test_thousands_of_shapes_run_with_few_descriptors(start_driver):
+    start_driver(
+        """
+        import resource
+        import skate as ray
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        ray.init(num_cpus=2)
+        echo = ray.remote(lambda value: value)
+        sizes = list(range(1, 2001))
+        assert ray.get([echo.options(memory=size).remote(size) for size in sizes]) == sizes
+        """
+    ).finish()
+
+
+def test_shapes_that_cannot_run_hold_up_no_later_one_and_run_when_they_can(start_runtime):
+    start_runtime(resources={"lock": 1})
+    holder = Device.options(resources={"lock": 1}).remote()
+    get(holder.seen.remote())
+    echo = ray.remote(lambda value: value)
+    sizes = list(range(1, MOST_OFFERED + 20))
+    held_up = [echo.options(memory=n, resources={"lock": 0.5}).remote(n) for n in sizes]
+    ray.cancel(held_up[-1])
+    assert get(echo.remote("free")) == "free"
+    ray.kill(holder)
+    assert get(held_up[:-1]) == sizes[:-1]
+    with pytest.raises(ray.exceptions.TaskCancelledError):
+        get(held_up[-1])
+
+
+def test_a_deleted_working_folder_is_named(start_runtime, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    with pytest.raises(FileNotFoundError, match="working folder has been deleted"):
+        start_runtime()

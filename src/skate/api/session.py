@@ -295,10 +295,14 @@ def _describe_job(
         raise ValueError("namespace cannot be empty")
     if log_to_driver is None:
         log_to_driver = os.environ.get("RAY_LOG_TO_DRIVER", "1").lower() not in ("0", "false")
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise FileNotFoundError("The working folder has been deleted; change to another") from None
     return Job(
         namespace=namespace,
         sys_path=[*map(os.path.abspath, config.code_search_path), *own_search_path()],
-        cwd=os.getcwd(),
+        cwd=cwd,
         log_to_driver=bool(log_to_driver),
         as_ray=alias.is_installed(),
         detach_actors=config.default_actor_lifetime == "detached",

@@ -21,6 +21,7 @@ from skate.runtime.object_ref import has_failed, new_ref, resolve
 from skate.runtime.references import Ref
 from skate.runtime.streams import ObjectRefGenerator, Stream
 from skate.runtime.task_lines import TaskLine
+from skate.runtime.turnstile import Turnstile
 from skate.runtime.values import Unseen
 from skate.wire.ids import TaskID
 from skate.wire.messages import (
@@ -75,6 +76,7 @@ class Caller:
         # The lines that have a socket now, by id.
         self.open_lines: dict[int, Line] = {}
         self.open_task_lines: dict[int, TaskLine] = {}
+        self.turnstile = Turnstile(core)
         self._task_lines: weakref.WeakValueDictionary[Shape, TaskLine] = (
             weakref.WeakValueDictionary()
         )
@@ -278,12 +280,13 @@ class Caller:
 
     def unfinished(self) -> Iterator[Call]:
         yield from self._waiting
-        for line in self.open_lines.values():
+        for line in (*self.open_lines.values(), *self.turnstile.waiting):
             yield from line.sent.values()
             yield from (call for call in line.backlog if call.returns)
 
     def close(self, error: Packed) -> None:
         calls = list(self.unfinished())
+        self.turnstile.waiting.clear()
         for line in list(self.open_lines.values()):
             line.close()
             line.sent.clear()

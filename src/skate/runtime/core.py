@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -279,6 +280,8 @@ class Core:
             due = self.journal.due
         if self.values.recent_pins and (pins_due := self.values.expire_pins()):
             due = pins_due
+        if self.caller.turnstile.waiting:
+            due = min(self.caller.turnstile.turn(), due or math.inf)
         if self.refs.has_news:
             self.link.post()
         return due

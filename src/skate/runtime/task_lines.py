@@ -124,10 +124,28 @@ class TaskLine(Line):
                 call.line = call.callee.line
                 call.line.push(call)
 
+    def is_untaken(self) -> bool:
+        """Say whether a task lies in the socket, for want of a worker."""
+        return bool(self.sent) and system.has_unread(self._far_end.fileno())
+
+    def offer(self) -> None:
+        self.flush()
+        self._ask_for_workers()
+
+    def close_if_unserved(self) -> bool:
+        """Close the line, keeping its tasks, unless a worker or another node has one of them."""
+        self._withdraw()
+        if not self.sent:
+            self.close()
+        return not self.id
+
     def close_sockets(self) -> None:
         super().close_sockets()
         self._far_end.close()
         del self.caller.open_task_lines[self.id]
+
+    def _open(self) -> Packed | None:
+        return super()._open() if self.caller.turnstile.lets_through(self) else None
 
     def _announce(self, far_end: socket.socket) -> None:
         self._far_end = far_end
