@@ -39,6 +39,7 @@ def parse():
     add("workload", choices=WORKLOADS)
     add("--seconds", type=float, default=300)
     add("--stall-seconds", type=float, default=60, help="the longest that one round may take")
+    add("--warm-up-seconds", type=float, default=30, help="before this, growth is no leak")
     add("--seed", type=int, default=0)
     add("--out", type=Path, default=Path("soak-results"), help="folder for the samples and plot")
     add("--cluster", metavar="YAML", help="bring this cluster up, and run on its head")
@@ -57,7 +58,8 @@ def run_on_head(options):
     skate("exec", f"mkdir {remote}")
     skate("rsync-up", f"{HERE}/", f"{remote}/soak/")
     flags = f"--seconds {options.seconds} --stall-seconds {options.stall_seconds}"
-    flags += f" --seed {options.seed} --address auto --out results"
+    flags += f" --warm-up-seconds {options.warm_up_seconds} --seed {options.seed}"
+    flags += " --address auto --out results"
     flags += f" --plant-leak {options.plant_leak}" * bool(options.plant_leak)
     command = f"cd {remote} && skate run -m soak {shlex.quote(options.workload)} {flags}"
     status = skate("exec", command, check=False)
@@ -115,7 +117,8 @@ def watch(run, sampler, options):
             rate, counted = (run.operations - counted) / (now - before), run.operations
             samples.append({"seconds": now - start, "throughput": rate, **sampler.sample()})
         run.ending = now - start > options.seconds
-    return samples, [run.error] if run.error else rising(samples)
+    warm = [sample for sample in samples if sample["seconds"] > options.warm_up_seconds]
+    return samples, [run.error] if run.error else rising(warm)
 
 
 def main():
@@ -133,7 +136,8 @@ def main():
         samples, failures = watch(run, Sampler(folder), options)
     build = digest_of(os.path.dirname(ray.__file__))
     title = f"{options.workload}, build {build}, Python {platform.python_version()}"
-    record = {"run": title, "seed": options.seed, "failures": failures, "samples": samples}
+    record = {"run": title, "seed": options.seed, "operations": run.operations}
+    record |= {"failures": failures, "samples": samples}
     (options.out / f"{options.workload}.json").write_text(json.dumps(record))
     plot(samples, title, options.out / f"{options.workload}.png")
     print(f"{title}: {run.operations:,} checked operations in {options.seconds:g} s")

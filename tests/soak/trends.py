@@ -14,7 +14,7 @@ ALLOWANCES = {
 
 
 def rising(samples):
-    """Name what rose through each of the last three quarters of a run. The first is its warm-up.
+    """Name what rose through each of the last three quarters of these samples.
 
     Each quarter is judged by its floor, which passing peaks do not move.
     """
