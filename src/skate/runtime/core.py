@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import threading
 import math
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
