@@ -72,6 +72,27 @@ def test_a_step_without_a_checkpoint_runs_again_only_if_it_is_needed(storage, na
         workflow.get_output(name, task_id="needed")
 
 
+def test_a_step_that_asks_for_a_checkpoint_has_one_inside_a_step_without(storage, name, runs, gate):
+    @workflow.options(checkpoint=False)
+    @ray.remote
+    def outer():
+        return workflow.continuation(named(noted, "kept", checkpoint=True).bind(runs, "kept"))
+
+    run_until_it_fails(fails_until_open.bind(gate, outer.bind()), name)
+    gate.open()
+    assert (workflow.resume(name), runs.read()) == (1, ["kept"])
+
+
+def test_a_step_that_cannot_be_loaded_has_no_exception_to_catch(storage, name, gate):
+    class NeedsAModule:
+        def __reduce__(self):
+            return (lambda: 5 if gate.is_open() else __import__("not_installed_here")), ()
+
+    run_until_it_fails(named(add, "a", catch_exceptions=True).bind(NeedsAModule()), name)
+    gate.open()
+    assert workflow.resume(name) == (5, None)
+
+
 def test_a_stored_id_resumes_with_the_same_graph_and_refuses_another(storage, name, runs):
     def graph(factor=2, argument=frozenset("abc"), cpus=1, length=1):
         class Scale:

@@ -71,6 +71,47 @@ def test_of_processes_that_resume_at_once_one_drives(interrupted, start_driver, 
     assert len(gate.arrivals()) == 2
 
 
+def test_a_scripts_classes_are_the_same_in_its_next_run(new_storage, start_driver):
+    source = """
+        import dataclasses, enum, sys
+        from skate import workflow
+        from skate.engine import ray
+
+        ray.init(address="local", num_cpus=1, include_dashboard=False)
+        workflow.init(sys.argv[1])
+        RUN = sys.argv[2]
+
+        class Phase(enum.Enum):
+            OPEN = 1
+
+        @dataclasses.dataclass(frozen=True)
+        class Item:
+            name: str
+
+            def run(self):
+                return RUN
+
+        @workflow.virtual_actor
+        class Cart:
+            def __init__(self, item):
+                self.phase, self.items = Phase.OPEN, {item}
+
+            def add(self, item):
+                self.items.add(item)
+                return self.phase is Phase.OPEN, self.items
+
+        is_open, items = Cart.get_or_create("cart", Item("tea")).add.run(Item("tea"))
+        assert is_open and items == {Item("tea")}, (is_open, items)
+        if RUN == "first":
+            workflow.run(ray.remote(lambda: Item("cup")).bind(), workflow_id="w")
+        assert workflow.get_output("w") == Item("cup")
+        print(workflow.get_output("w").run())
+    """
+    storage = new_storage()
+    for run in ("first", "second"):
+        assert start_driver(source, storage, run).finish().stdout.strip() == run
+
+
 @only_on_skate
 def test_a_program_for_ray_2_47_runs_unchanged(tmp_path):
     (tmp_path / "helper.py").write_text("def twice(n): return 2 * n")

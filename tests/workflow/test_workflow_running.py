@@ -13,6 +13,7 @@ from workflow_support import add, database_of, get, held, manager_pid, noted, se
 
 from skate import workflow
 from skate.engine import ray
+from skate.workflow.event_listener import TimerListener
 
 pytestmark = pytest.mark.usefixtures("storage")
 
@@ -127,6 +128,22 @@ def test_references_in_results_outlive_their_maker(name):
 
     workflow.run(hand_on.bind(make.bind()), workflow_id=name)
     assert ray.get(ray.get(workflow.get_output(name))[0]).sum() == np.arange(200_000).sum()
+
+
+def test_a_step_may_use_an_actor():
+    @ray.remote(num_cpus=0)
+    class Doubler:
+        def double(self, value):
+            return 2 * value
+
+    actor = Doubler.remote()
+
+    @ray.remote
+    def use(given):
+        return ray.get(actor.double.remote(given.double.remote(1)))
+
+    assert workflow.run(use.bind(actor)) == 4
+    ray.kill(actor)
 
 
 def test_tail_recursion_and_other_recursion():
@@ -284,10 +301,12 @@ def test_a_result_or_an_error_that_cannot_be_pickled_is_explained():
         workflow.run(raise_a_lock.bind())
 
 
-def test_sleep_waits(name):
+def test_sleep_and_timers_wait():
     started = time.time()
     ended = workflow.run(ray.remote(lambda _: time.time()).bind(workflow.sleep(0.2)))
     assert ended - started >= 0.2
+    workflow.run(workflow.wait_for_event(TimerListener, ended + 0.1))
+    assert time.time() >= ended + 0.09
 
 
 def test_an_event_is_acknowledged_only_once_it_is_durable(gate, runs, name):
@@ -334,6 +353,8 @@ def test_the_steps_of_ray_1(runs, name):
     assert get(count_down.step(3).run_async()) == "go"
     with pytest.raises(TypeError, match=r"one\.step"):
         one()
+    with pytest.raises(ValueError, match="num_cpuz"):
+        one.options(num_cpuz=1)
 
 
 def test_a_worker_finds_its_engine_without_the_variable():

@@ -1,6 +1,7 @@
 """Large values, damage, a full disk, a lost server, and the format."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import sqlite3
@@ -24,7 +25,7 @@ from workflow_support import (
 
 from skate import workflow
 from skate.engine import ray
-from skate.workflow.storage.store import Store
+from skate.workflow.storage.store import Store, release
 
 FORMAT_1 = Path(__file__).with_name("format_1.sql")
 
@@ -84,6 +85,24 @@ def test_damage_is_named_and_harms_no_other_workflow(storage, name, gate, runs, 
     workflow.delete(name)
 
 
+def test_a_value_too_large_for_the_cache_is_not_read_again_for_each_step(large_values):
+    @ray.remote
+    def remove_the_files(value, _):
+        shutil.rmtree(large_values, ignore_errors=True)
+        return len(value)
+
+    def shrink_the_cache(_):
+        from skate.workflow.storage import parts
+
+        parts._CACHE_BYTES = 2**20
+
+    get(workflow.client.manager().__ray_call__.remote(shrink_the_cache))
+    node, value = None, ray.put(bytes(2**21))
+    for _ in range(3):
+        node = remove_the_files.bind(value, node)
+    assert workflow.run(node) == 2**21
+
+
 def test_a_damaged_virtual_actor_is_named(storage, name):
     counter = Counter.get_or_create(name)
     with database_of(storage) as database:
@@ -108,6 +127,9 @@ def test_a_value_too_large_for_the_disk_fails_only_its_workflow(small_disk, gate
     with pytest.raises(workflow.WorkflowStorageError, match="No space left"):
         workflow.run(noise.bind(2**22), workflow_id="big")
     assert workflow.get_status("big") == workflow.FAILED
+    with pytest.raises(workflow.WorkflowStorageError, match="No space left"):
+        workflow.run(add.bind(bytes(2**20), bytes(2**22)))
+    assert files_under(small_disk / "values") == []
     gate.open()
     assert get(other) == 2
 
@@ -151,6 +173,28 @@ def test_commits_are_synced(new_storage):
         else:
             assert database.rows("PRAGMA synchronous") == [(2,)]
             assert {path.stat().st_mode & 0o77 for path in files_under(storage)} == {0}
+
+
+def test_a_workflow_cannot_be_taken_from_an_owner_that_let_go_and_came_back(storage, name, gate):
+    with pytest.raises(workflow.WorkflowExecutionError):
+        workflow.run(fails_until_open.bind(gate), workflow_id=name)
+    with contextlib.closing(Store(storage)) as one, contextlib.closing(Store(storage)) as other:
+        one.become_owner({name})
+        other.become_owner(())
+        claimed = one.claim(name, workflow.RUNNING)
+        read, reads = other.database.rows, itertools.count()
+
+        def read_while_the_owner_changes(*arguments):
+            if next(reads) == 1:
+                one.database.commit([release(claimed, workflow.FAILED)])
+            rows = read(*arguments)
+            with contextlib.suppress(workflow.WorkflowStillActiveError):
+                one.claim(name, workflow.RUNNING)
+            return rows
+
+        other.database.rows = read_while_the_owner_changes
+        with pytest.raises(workflow.WorkflowStillActiveError):
+            other.claim(name, workflow.RUNNING)
 
 
 def test_a_newer_format_is_refused(engine, new_storage):

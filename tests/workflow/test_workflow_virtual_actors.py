@@ -1,9 +1,11 @@
 """Virtual actors: their state, their order of writes, and replays."""
 
+import contextlib
 import os
+import time
 
 import pytest
-from support import kill
+from support import MOMENT, Gate, kill
 from workflow_support import Counter, add, fails_until_open, get, manager_pid
 
 from skate import workflow
@@ -160,6 +162,66 @@ def test_a_replayed_step_does_not_write_twice(name, runs, gate):
     assert counter.get.run() == 111
 
 
+def test_a_step_that_retried_a_write_does_not_write_twice_in_a_replay(name, runs):
+    @ray.remote
+    def persist(counter):
+        is_replay, seen = bool(runs.read()), []
+        for amount in (1 if is_replay else None, 1):
+            try:
+                seen.append(counter.add.run(amount))
+                break
+            except workflow.WorkflowExecutionError as error:
+                seen.append(type(error.__cause__).__name__)
+        return seen if runs.write() > 1 else os._exit(1)
+
+    counter = Counter.get_or_create(name)
+    assert workflow.run(persist.bind(counter)) == ["TypeError", 1]
+    assert counter.get.run() == 1
+
+
+def test_a_write_that_failed_its_step_is_tried_again_on_resume(name, gate):
+    account = Account.get_or_create(name)
+    with pytest.raises(workflow.WorkflowExecutionError, match="refused"):
+        account.book.step("a", lambda: gate.is_open() or refuse()).run(name)
+    gate.open()
+    assert workflow.resume(name) is True
+
+
+def test_a_step_is_not_recorded_before_the_writes_that_it_did_not_wait_for(name, gate):
+    @ray.remote
+    def send(account):
+        account.book.run_async("a", gate.pass_through)
+
+    account = Account.get_or_create(name)
+    ref = workflow.run_async(send.bind(account), workflow_id=name)
+    gate.wait_for_arrivals()
+    time.sleep(MOMENT)
+    assert workflow.get_status(name) == workflow.RUNNING
+    gate.open()
+    get(ref)
+    assert "a" in account.peek.run()
+
+
+def test_a_deleted_actor_is_made_anew(name):
+    counter = Counter.get_or_create(name, 5)
+    workflow.delete_actor(name)
+    for use in (counter.add.run, lambda: workflow.delete_actor(name)):
+        with pytest.raises(workflow.VirtualActorNotFoundError):
+            use()
+    assert Counter.get_or_create(name).add.run() == 1
+
+
+def test_a_method_finds_its_classs_constants_by_name(name):
+    @workflow.virtual_actor
+    class Limited:
+        LIMIT = 3
+
+        def limit(self):
+            return Limited.LIMIT
+
+    assert Limited.get_or_create(name).limit.run() == Limited.LIMIT == 3
+
+
 def test_writes_count_once_though_the_manager_is_killed(name):
     counter = Counter.get_or_create(name)
     pid = manager_pid()
@@ -203,6 +265,29 @@ def test_methods_that_wait_for_each_other_get_an_error_and_not_a_hang(name):
     for then in (lambda: one.book.run(0), lambda: other.book.run(0, lambda: one.book.run(0))):
         with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
             one.book.run("b", then)
+
+
+def test_a_deadlock_between_two_managers_is_an_error(storage, name, tmp_path):
+    def transfer(source, target, gate):
+        return source.book.run_async("out", lambda: (gate.pass_through(), target.book.run("in")))
+
+    one, other = Account.get_or_create(name), Account.get_or_create(name + "2")
+    refs = [transfer(one, other, first := Gate(tmp_path / "first"))]
+    workflow.init(
+        max_running_workflows=99
+    )  # Other settings get another manager, as another job does.
+    refs.append(transfer(other, one, second := Gate(tmp_path / "second")))
+    for gate in (first, second):
+        gate.wait_for_arrivals()
+    first.open()
+    second.open()
+    with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
+        get(refs)
+    for ref in refs:
+        with contextlib.suppress(workflow.WorkflowExecutionError):
+            get(ref)
+    assert ("out" in one.peek.run()) == ("in" in other.peek.run())
+    assert ("out" in other.peek.run()) == ("in" in one.peek.run())
 
 
 def test_cancelling_one_caller_spares_the_others(name, gate):

@@ -79,37 +79,45 @@ def expected(plans, given=1):
     return values[-1]
 
 
-def bound(plans, log, counter, given):
+def bound(plans, log, counters, given):
     nodes = [given]
     for plan in plans:
         direct, nested = ([nodes[at] for at in places] for places in (plan.direct, plan.nested))
         call = step.options(**workflow.options(task_id=plan.name))
-        nodes.append(call.bind(plan, log, counter, {"inputs": nested}, *direct))
+        nodes.append(call.bind(plan, log, counters, {"inputs": nested}, *direct))
     return nodes[-1]
 
 
+def add_one(counter):
+    """A third of the tries fail, and not the same ones in a replay."""
+    while True:
+        with contextlib.suppress(workflow.WorkflowExecutionError):
+            return counter.add.run(random.SystemRandom().choice([1, 1, None]))
+
+
 @ray.remote(max_retries=-1)
-def step(plan, log, counter, nested, *direct):
+def step(plan, log, counters, nested, *direct):
     inputs = [*direct, *ray.get(nested["inputs"])]
     stamp = os.urandom(8).hex()
     seen = {each["name"]: each["stamp"] for each in inputs}
     log.write(json.dumps({"name": plan.name, "key": workflow.idempotency_key(), "seen": seen}))
     for write in range(plan.writes):
-        log.write(json.dumps({"write": f"{plan.name}#{write}", "count": counter.add.run()}))
+        log.write(json.dumps({"write": f"{plan.name}#{write}", "count": add_one(counters[0])}))
+        counters[1].add.run_async()
     value = combine(plan, [each["value"] for each in inputs])
     result = {"name": plan.name, "stamp": stamp, "value": value, "ballast": bytes(plan.ballast)}
     if not plan.inner:
         return result
     given = ray.put(result | {"value": value + inputs[0]["value"]})
-    return workflow.continuation(bound(plan.inner, log, counter, given))
+    return workflow.continuation(bound(plan.inner, log, counters, given))
 
 
 def drive(storage, name, plans, log, by_resume):
     """The program that is killed, and started again."""
     ray.init(address="local", num_cpus=3, include_dashboard=False, log_to_driver=False)
     workflow.init(storage)
-    counter = Counter.get_or_create(name)
-    graph = bound(plans, log, counter, ray.put({"name": "input", "stamp": "", "value": 1}))
+    counters = Counter.get_or_create(name), Counter.get_or_create(f"{name} unawaited")
+    graph = bound(plans, log, counters, ray.put({"name": "input", "stamp": "", "value": 1}))
     while True:
         try:
             if by_resume and name in dict(workflow.list_all()):
@@ -119,7 +127,8 @@ def drive(storage, name, plans, log, by_resume):
             break
         except workflow.WorkflowStillActiveError:
             time.sleep(0.01)  # The last program's manager has not died yet.
-    log.write(json.dumps({"result": result["value"], "total": counter.get.run()}))
+    totals = [counter.get.run() for counter in counters]
+    log.write(json.dumps({"result": result["value"], "totals": totals}))
     ray.shutdown()
 
 
@@ -160,7 +169,7 @@ def play(seed, storage, folder):
 
     def start():
         arguments = storage, name, plans, log, rng.random() < 0.5
-        started = multiprocessing.get_context("spawn").Process(target=drive, args=arguments)
+        started = multiprocessing.get_context("forkserver").Process(target=drive, args=arguments)
         started.start()
         return started
 
@@ -212,13 +221,13 @@ def check(plans, entries, recorded_at):
         elif "write" in entry:
             counts[entry["write"]].add(entry["count"])
         else:
-            assert entry == {"result": expected(plans), "total": writes}
+            assert entry == {"result": expected(plans), "totals": [writes, writes]}
     assert any("result" in entry for entry in entries)
     for what, found in {"results": stamps, "keys": keys, "counts": counts}.items():
         assert all(len(each) == 1 for each in found.values()), f"a step had two {what}: {found}"
     assert sorted(count for (count,) in counts.values()) == list(range(1, writes + 1))
     repeats = sum("name" in entry for entry in entries) - len(keys)
-    return Tally({"rounds": 1, "steps": len(keys), "writes": writes, "steps cut off": repeats})
+    return Tally({"rounds": 1, "steps": len(keys), "writes": 2 * writes, "steps cut off": repeats})
 
 
 def main():
@@ -228,6 +237,7 @@ def main():
     parser.add_argument("--storage", help="default: a temporary folder")
     parser.add_argument("--postgres", action="store_true", help="start a server to use")
     flags, tally = parser.parse_args(), Tally()
+    multiprocessing.set_forkserver_preload(["psutil", "skate.workflow"])
     with contextlib.ExitStack() as stack:
         folder = os.environ["RAY_TMPDIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         storage = flags.storage or os.path.join(folder, "storage")

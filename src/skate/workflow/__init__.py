@@ -37,7 +37,7 @@ from skate.workflow.exceptions import (
 )
 from skate.workflow.nodes import options
 from skate.workflow.step_function import step
-from skate.workflow.virtual_actors import get_actor, virtual_actor
+from skate.workflow.virtual_actors import delete_actor, get_actor, virtual_actor
 
 PENDING = WorkflowStatus.PENDING
 RUNNING = WorkflowStatus.RUNNING
@@ -67,6 +67,7 @@ __all__ = [
     "cancel",
     "continuation",
     "delete",
+    "delete_actor",
     "get_actor",
     "get_metadata",
     "get_output",

@@ -3,17 +3,20 @@
 Writes to one actor wait in a queue, and take the actor's lock in the database, which orders them
 with other processes'. A batch of them is one task and one commit. That commit holds the new state
 and a receipt for each call, so a call that comes again gets its receipt and changes nothing.
+
+A call that failed is tried again when it comes again, unless its caller had gone on to a write that
+succeeded. Then the failure is replayed, or a caller that retries in a loop would write twice.
 """
 
 import asyncio
 import contextlib
+import itertools
 import time
-from collections import Counter, deque
 from collections.abc import AsyncIterator
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from skate.engine import ray
-from skate.workflow import executor
+from skate.workflow import deadlocks, executor
 from skate.workflow.context import Setting
 from skate.workflow.driver import Driver, execution_error, in_background, pauses
 from skate.workflow.exceptions import (
@@ -42,13 +45,20 @@ from skate.workflow.values import Delivery, digest
 
 _LARGEST_BATCH: Final = 256
 _LOCK_PAUSE: Final = 0.005
+# A method's write that has waited this long may be in a deadlock.
+_SUSPECT_SECONDS: Final = 0.1
 # A call that is not a step's comes again only if its manager dies while it waits.
 _LOOSE_RECEIPT_SECONDS: Final = 3600
 
+_ADD_RECEIPT: Final = "INSERT INTO receipts VALUES (?, ?, ?, ?, ?) ON CONFLICT (workflow, key) DO"
+_SET_RECEIPT: Final = (
+    f"{_ADD_RECEIPT} UPDATE SET binding = excluded.binding, receipt = excluded.receipt"
+)
+_BIND_RECEIPT: Final = f"{_ADD_RECEIPT} UPDATE SET binding = 1"
+# For a call that failed with no receipt, as in a deadlock or on a full disk.
+_NOT_MADE: Final = seal(Receipt(failure=Failed(0, 0, "It could not be called at first.", None)))
 
-class _Waiting(NamedTuple):
-    call: MethodCall
-    answer: "asyncio.Future[Receipt | Failed]"
+_Queue = dict[asyncio.Future[Receipt], MethodCall]
 
 
 class ActorCalls:
@@ -56,11 +66,9 @@ class ActorCalls:
         self._driver = driver
         self._database = driver.store.database
         self._remote = ray.remote(num_cpus=0, name="virtual actor")(executor.run_methods)
-        self._queues: dict[str, deque[_Waiting]] = {}
+        self._queues: dict[str, _Queue] = {}
         self._servers: set[asyncio.Task[None]] = set()
         self._locked: set[str] = set()
-        # For each actor that is being written, those that its method waits to write.
-        self._waits_for: dict[str, Counter[str]] = {}
         self._pruned = 0.0
 
     def describe(self, actor_id: str) -> ActorClass:
@@ -86,103 +94,116 @@ class ActorCalls:
             sql = "UPDATE actors SET class = ? WHERE id = ?"
             await self._driver.commits.write([(sql, (sealed, actor_id))])
 
+    async def delete(self, actor_id: str) -> None:
+        async with self._lock(actor_id):
+            if not self._database.change("DELETE FROM actors WHERE id = ?", actor_id):
+                raise VirtualActorNotFoundError(actor_id)
+
     async def call(self, call: MethodCall) -> Delivery:
-        answer = await (self._read(call) if call.readonly else self._write(call))
-        if isinstance(answer, Failed):
-            if call.catch and answer.error:
-                return Delivery(answer.error, Form.NONE_AND_ERROR)
-            raise _error(call, answer)
+        receipt = await (self._read(call) if call.readonly else self._write(call))
+        if failure := receipt.failure:
+            if call.catch and failure.error:
+                return Delivery(failure.error, Form.NONE_AND_ERROR)
+            raise _error(call, failure)
         form = Form.VALUE_AND_NONE if call.catch else Form.PLAIN
-        if isinstance(answer.result, Bundle):
-            return Delivery(answer.result, form)
+        if receipt.result:
+            return Delivery(receipt.result, form)
         with contextlib.suppress(WorkflowStillActiveError):
-            await self._driver.resume(answer.result)
+            await self._driver.resume(receipt.workflow)
         try:
-            delivery = await self._driver.output(answer.result, adopt=True)
+            delivery = await self._driver.output(receipt.workflow, adopt=True)
         except WorkflowExecutionError as error:
             if call.catch and error.step_error:
                 return Delivery(error.step_error.bundled, Form.NONE_AND_ERROR)
             raise
         return Delivery(delivery.bundled, delivery.form or form)
 
-    async def _read(self, call: MethodCall) -> Receipt | Failed:
+    async def _read(self, call: MethodCall) -> Receipt:
         cls, state = self._load(call.actor)
         _, (outcome,) = await self._execute(cls, state, [call])
         statements: list[Statement] = []
-        answer = await self._answer(cls, call, outcome, statements)
+        receipt = await self._receipt(cls, call, outcome, statements)
         if statements:
             await self._driver.commits.write(statements)
-        return answer
+        return receipt
 
-    async def _write(self, call: MethodCall) -> Receipt | Failed:
-        if self._leads_to(call.actor, call.from_actor):
-            raise WorkflowError(
-                f"A method of {call.from_actor!r} cannot write to {call.actor!r}, which is waiting "
-                "for it to end. Return the call as a workflow, with .step(), instead"
-            )
+    async def _write(self, call: MethodCall) -> Receipt:
         if call.actor not in self._queues:
-            self._queues[call.actor] = deque()
+            self._queues[call.actor] = {}
             self._servers.add(server := in_background(self._serve(call.actor)))
             server.add_done_callback(self._servers.discard)
-        answer: asyncio.Future[Receipt | Failed] = asyncio.get_running_loop().create_future()
-        self._queues[call.actor].append(_Waiting(call, answer))
-        if waits := self._waits_for.get(call.from_actor):
-            waits[call.actor] += 1
-        elif call.from_actor:
-            waits = self._waits_for[call.from_actor] = Counter([call.actor])
-        try:
-            # A caller that is cancelled does not take back its write.
-            return await asyncio.shield(answer)
-        finally:
-            if waits is not None:
-                waits -= Counter([call.actor])
-                if not waits:
-                    del self._waits_for[call.from_actor]
+        answer: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self._queues[call.actor][answer] = call
+        if call.from_actor:
+            await self._refuse_if_deadlocked(call, answer)
+        # A caller that is cancelled does not take back its write.
+        return await asyncio.shield(answer)
 
-    def _leads_to(self, actor_id: str, target: str) -> bool:
-        return actor_id == target or any(
-            self._leads_to(other, target) for other in self._waits_for.get(actor_id, ())
+    async def _refuse_if_deadlocked(
+        self, call: MethodCall, answer: "asyncio.Future[Receipt]"
+    ) -> None:
+        async def is_answered() -> bool:
+            return bool((await asyncio.wait([answer], timeout=_SUSPECT_SECONDS))[0])
+
+        if await is_answered():
+            return
+        store, queue = self._driver.store, self._queues.get(call.actor, {})
+        with deadlocks.waiting(store, call.from_actor, call.actor):
+            while answer not in queue or not deadlocks.waits_for(
+                store, call.actor, call.from_actor
+            ):
+                if await is_answered():
+                    return
+            del queue[answer]
+        raise WorkflowError(
+            f"A method of {call.from_actor!r} cannot write to {call.actor!r}, which is waiting "
+            "for it to end. Return the call as a workflow, with .step(), instead"
         )
 
     async def _serve(self, actor_id: str) -> None:
-        waiting = self._queues[actor_id]
-        while waiting:
-            batch = [waiting.popleft() for _ in range(min(len(waiting), _LARGEST_BATCH))]
+        queue = self._queues[actor_id]
+        while queue:
+            batch = {}
             try:
                 async with self._lock(actor_id):
-                    answers = await self._apply([call for call, _ in batch])
+                    # Only now, since a call can be refused for as long as it is in the queue.
+                    batch = _take_batch(queue)
+                    receipts = await self._apply(actor_id, list(batch.values()))
             except Exception as error:
-                for _, answer in batch:
+                for answer in batch or list(queue):
+                    queue.pop(answer, None)
                     answer.set_exception(error)
             else:
-                for call, answer in batch:
-                    answer.set_result(answers[call.key])
+                for answer, call in batch.items():
+                    answer.set_result(receipts[call.key])
         del self._queues[actor_id]
 
-    async def _apply(self, calls: list[MethodCall]) -> dict[str, Receipt | Failed]:
-        cls, state = self._load(calls[0].actor)
-        answers: dict[str, Receipt | Failed] = {}
+    async def _apply(self, actor_id: str, calls: list[MethodCall]) -> dict[str, Receipt]:
+        receipts: dict[str, Receipt] = {}
         new: dict[str, MethodCall] = {}
         for call in calls:
-            sql = "SELECT receipt FROM receipts WHERE workflow = ? AND key = ?"
+            sql = "SELECT receipt FROM receipts WHERE workflow = ? AND key = ? AND binding = 1"
             if rows := self._database.rows(sql, call.workflow, call.key):
-                answers[call.key] = unseal(rows[0][0], Receipt, f"result of {call.actor!r}")
+                receipts[call.key] = unseal(rows[0][0], Receipt, f"result of {actor_id!r}")
             else:
                 new.setdefault(call.key, call)
         if not new:
-            return answers
-        changed, outcomes = await self._execute(cls, state, list(new.values()))
-        statements: list[Statement] = []
+            return receipts
+        cls, state = self._load(actor_id)
+        state, outcomes = await self._execute(cls, state, list(new.values()))
+        statements: list[Statement] = [
+            ("UPDATE actors SET state = ? WHERE id = ?", (seal(state), actor_id))
+        ]
         for call, outcome in zip(new.values(), outcomes, strict=True):
-            answer = answers[call.key] = await self._answer(cls, call, outcome, statements)
-            if isinstance(answer, Receipt):
-                row = call.workflow, call.key, time.time(), seal(answer)
-                statements.append(("INSERT INTO receipts VALUES (?, ?, ?, ?)", row))
-        if statements:
-            sql = "UPDATE actors SET state = ? WHERE id = ?"
-            statements.append((sql, (seal(changed), calls[0].actor)))
-            await self._driver.commits.write(statements + self._pruning())
-        return answers
+            receipt = receipts[call.key] = await self._receipt(cls, call, outcome, statements)
+            now, binding = time.time(), int(not receipt.failure)
+            statements.append(
+                (_SET_RECEIPT, (call.workflow, call.key, now, binding, seal(receipt)))
+            )
+            for key in call.after_failures if binding else ():
+                statements.append((_BIND_RECEIPT, (call.workflow, key, now, 1, _NOT_MADE)))
+        await self._driver.commits.write(statements + self._pruning())
+        return receipts
 
     async def _execute(
         self, cls: ActorClass, state: Bundle | None, calls: list[MethodCall]
@@ -202,18 +223,18 @@ class ActorCalls:
             outcomes += outcome
         return state, outcomes
 
-    async def _answer(
+    async def _receipt(
         self, cls: ActorClass, call: MethodCall, outcome: MethodOutcome, statements: list[Statement]
-    ) -> Receipt | Failed:
+    ) -> Receipt:
         """A workflow that a method returns is stored by the commit that stores its write."""
         if not isinstance(outcome, Program):
-            return outcome if isinstance(outcome, Failed) else Receipt(outcome)
+            return Receipt(failure=outcome) if isinstance(outcome, Failed) else Receipt(outcome)
         workflow_id = f"{call.actor[:400]}.{call.method[:64]}.{call.key}"
         if not self._driver.store.find(workflow_id):
             workflow = self._driver.new_workflow(workflow_id, "{}", cls.search_path)
             statements += add_workflow(workflow, outcome.graph)
             statements += await PartStore(self._driver.store, workflow).prepare(outcome.parts)
-        return Receipt(workflow_id)
+        return Receipt(workflow=workflow_id)
 
     def _pruning(self) -> list[Statement]:
         if (now := time.time()) < self._pruned + _LOOSE_RECEIPT_SECONDS / 10:
@@ -254,6 +275,15 @@ class ActorCalls:
         looks = pauses(_LOCK_PAUSE)
         while not self._database.try_lock(number):
             await asyncio.sleep(next(looks))
+
+
+def _take_batch(queue: _Queue) -> _Queue:
+    batch: _Queue = {}
+    for answer in list(itertools.islice(queue, _LARGEST_BATCH)):
+        call = batch[answer] = queue.pop(answer)
+        if call.after_failures:
+            break  # Their replays may be next, and must find them binding.
+    return batch
 
 
 def _error(call: MethodCall, failure: Failed) -> WorkflowExecutionError:

@@ -8,11 +8,11 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from skate.workflow.records import decode
-
 
 _INSTALLED = (os.path.join(sys.prefix, "lib"), os.path.join(sys.base_prefix, "lib"))
 
@@ -41,6 +41,12 @@ class Running:
         self.workflow = workflow
         # The virtual actor that this holds for writing, if any.
         self.actor = actor
+        # References to the writes that it has begun with `run_async`.
+        self.unfinished_writes: list[Any] = []
+        # The keys of the writes that it has seen fail since the last that succeeded.
+        self.failed_writes: set[str] = set()
+        # See `script_classes`.
+        self.classes: dict[str, type] = {}
         self._calls: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def key_of_next_call(self, target: str) -> str:
@@ -54,11 +60,11 @@ current: Running | None = None
 
 
 @contextlib.contextmanager
-def running(setting: bytes, key: str, workflow: int, actor: str = "") -> Iterator[None]:
+def running(setting: bytes, key: str, workflow: int, actor: str = "") -> Iterator[Running]:
     global current
     current = Running(adopt(setting), key, workflow, actor)
     try:
-        yield
+        yield current
     finally:
         current = None
 

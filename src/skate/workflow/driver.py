@@ -96,7 +96,11 @@ class Driver:
                 await asyncio.shield(stored_at_last)
                 return
             except WorkflowStorageError:
-                if not self.store.find(workflow_id):  # Otherwise, another process was quicker.
+                found = self.store.find(workflow_id)
+                if not found or found.serial != workflow.serial:
+                    with contextlib.suppress(WorkflowStorageError):
+                        self.store.remove_files(workflow)
+                if not found:  # Otherwise, another process was quicker.
                     raise
         if stored.status in ACTIVE:
             raise WorkflowStillActiveError("run", workflow_id)
@@ -175,7 +179,8 @@ class Driver:
     def _end(self, workflow: Workflow, error: BaseException) -> WorkflowStorageError | None:
         """Record why a run has stopped. It never waits, so no cancellation can cut it short."""
         if isinstance(error, asyncio.CancelledError):
-            release = statements.release(workflow, WorkflowStatus.CANCELED)
+            # It stays resumable, unless the storage already says that a user has cancelled it.
+            release = statements.release(workflow, WorkflowStatus.RUNNING)
         else:
             release = statements.release(workflow, WorkflowStatus.FAILED, _as_failure(error))
         self.commits.flush()

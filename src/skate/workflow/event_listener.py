@@ -19,6 +19,14 @@ class EventListener:
         """Called once the event is durable, so that its source may forget it."""
 
 
+class TimerListener(EventListener):
+    async def poll_for_event(self, timestamp: float) -> None:
+        """Wait until a time, as `time.time` counts it."""
+        import asyncio
+
+        await asyncio.sleep(timestamp - time.time())
+
+
 def wait_for_event(event_listener_type: type[EventListener], /, *args: Any, **kwargs: Any) -> Any:
     """Return a step whose result is the listener's event."""
     listener = event_listener_type

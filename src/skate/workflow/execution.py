@@ -104,6 +104,7 @@ class Run:
                     await self._run_all_but_last(frame)
                     index, progress = frame.last, frame.progress.get(frame.last)
                     catch |= frame.task(index).catch
+                    checkpoint |= frame.task(index).checkpoint
                 assert frame
                 outcome, parts = await self._attempt(frame, index, progress)
             except StepFailed as error:

@@ -1,6 +1,6 @@
 """The tasks that a manager starts. Only these load users' code."""
 
-import functools
+import contextlib
 import time
 import traceback
 from collections.abc import Callable
@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from skate.workflow import context, graph
+from skate.workflow import client, context, graph
+from skate.workflow.context import Running
+from skate.workflow.exceptions import WorkflowExecutionError
 from skate.workflow.nodes import is_node
 from skate.workflow.records import (
     Bundle,
@@ -50,7 +52,8 @@ class Retry(Exception):
     """Has the engine try again, so that crashes and exceptions share one count of retries."""
 
 
-_functions: dict[str, Callable[..., Any]] = {}
+# Functions and actors' classes, each with the script's classes that came with it.
+_loaded: dict[str | bytes, tuple[Any, dict[str, type]]] = {}
 
 
 def run_step(setting: bytes, encoded: bytes, parts: Parts) -> tuple[bytes, dict[str, bytes]]:
@@ -58,9 +61,17 @@ def run_step(setting: bytes, encoded: bytes, parts: Parts) -> tuple[bytes, dict[
     call: StepCall = decode(encoded, StepCall)
     reader, started = Reader(parts, call.inputs), time.time()
     key = f"{call.workflow:016x}{call.number % 2**64:016x}"
-    with context.running(setting, key, call.workflow):
+    with context.running(setting, key, call.workflow) as running:
         try:
-            result = _call(call, reader)
+            function = _load(running, call.function.parts[-1], lambda: reader.read(call.function))
+            args, kwargs = _arguments(call, reader)
+        except Exception as error:
+            # Not the step's own error: `catch_exceptions` must not make it the step's result.
+            error.add_note("The step did not start, since it cannot be loaded here.")
+            return encode(Failed(started, time.time(), _traceback(error), None)), {}
+        try:
+            result = function(*args, **kwargs)
+            _finish_writes(running)
         except Exception as error:
             outcome = encode(_failure(error, started))
             if call.retry_on and isinstance(error, reader.read(call.retry_on)):
@@ -78,24 +89,40 @@ def run_step(setting: bytes, encoded: bytes, parts: Parts) -> tuple[bytes, dict[
             return encode(_failure(error, started)), {}
 
 
-def _call(call: StepCall, reader: Reader) -> Any:
-    name = call.function.parts[-1]
-    if name not in _functions:
-        if len(_functions) >= _MOST_CACHED:
-            _functions.clear()
-        _functions[name] = reader.read(call.function)
-    args = [
+def _load(running: Running, name: str | bytes, read: Callable[[], Any]) -> Any:
+    if name not in _loaded:
+        if len(_loaded) >= _MOST_CACHED:
+            _loaded.clear()
+        _loaded[name] = read(), dict(running.classes)
+    code, classes = _loaded[name]
+    running.classes |= classes
+    return code
+
+
+def _arguments(call: StepCall, reader: Reader) -> tuple[list[Any], dict[str, Any]]:
+    values = [
         reader.read_result(call.inputs[given]) if isinstance(given, int) else reader.read(given)
         for given in call.step.arguments
     ]
-    kwargs = {keyword: args.pop() for keyword in reversed(call.step.keywords)}
-    return _functions[name](*args, **dict(reversed(kwargs.items())))
+    positional = len(values) - len(call.step.keywords)
+    return values[:positional], dict(zip(call.step.keywords, values[positional:], strict=True))
+
+
+def _finish_writes(running: Running) -> None:
+    """What is recorded never runs again, so a crash would lose a write that it left under way."""
+    for ref in running.unfinished_writes:
+        with contextlib.suppress(WorkflowExecutionError):
+            client.get(ref)
+
+
+def _traceback(error: Exception) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    summary.stack[:] = [frame for frame in summary.stack if frame.filename != __file__]
+    return "".join(summary.format()).rstrip().encode(errors="backslashreplace").decode()
 
 
 def _failure(error: Exception, started: float) -> Failed:
-    summary = traceback.TracebackException.from_exception(error)
-    summary.stack[:] = [frame for frame in summary.stack if frame.filename != __file__]
-    message = "".join(summary.format()).rstrip().encode(errors="backslashreplace").decode()
+    message = _traceback(error)
     try:
         unbundle(bundled := bundle(error))
     except Exception:
@@ -115,6 +142,8 @@ class MethodCall(msgspec.Struct, array_like=True):
     from_actor: str
     max_retries: int = 0
     catch: bool = False
+    # The keys of the failed writes that led the caller to this one.
+    after_failures: tuple[str, ...] = ()
 
 
 MethodOutcome = Bundle | Program | Failed
@@ -131,8 +160,8 @@ def run_methods(
             started, tries = time.time(), tries + 1
             held = "" if call.readonly else call.actor
             try:
-                with context.running(setting, call.key, call.workflow, held):
-                    state, outcome = _apply(_load_class(code), state, call)
+                with context.running(setting, call.key, call.workflow, held) as running:
+                    state, outcome = _apply(running, code, state, call)
                 break
             except Exception as error:
                 if 0 <= call.max_retries < tries:
@@ -142,18 +171,17 @@ def run_methods(
     return state, outcomes
 
 
-@functools.lru_cache(_MOST_CACHED)
-def _load_class(code: bytes) -> Any:
-    return unbundle(decode(code, Bundle))
-
-
-def _apply(cls: Any, state: Bundle | None, call: MethodCall) -> tuple[Bundle | None, MethodOutcome]:
+def _apply(
+    running: Running, code: bytes, state: Bundle | None, call: MethodCall
+) -> tuple[Bundle | None, MethodOutcome]:
+    cls = _load(running, code, lambda: unbundle(decode(code, Bundle)))
+    args, kwargs = unbundle(call.arguments)
     instance = cls.__new__(cls)
     has_own_state = hasattr(cls, "__setstate__")
     if state is not None:
         (instance.__setstate__ if has_own_state else vars(instance).update)(unbundle(state))
-    args, kwargs = unbundle(call.arguments)
     result = getattr(instance, call.method)(*args, **kwargs)
+    _finish_writes(running)
     outcome = graph.build(result) if is_node(result) else bundle(result)
     if not call.readonly:
         state = bundle(instance.__getstate__() if has_own_state else vars(instance))

@@ -104,6 +104,10 @@ class Manager:
         with self._serving():
             await self._actors.create(cls, call)
 
+    async def delete_actor(self, actor_id: str) -> None:
+        with self._serving():
+            await self._actors.delete(actor_id)
+
     async def actor_methods(self, actor_id: str) -> dict[str, bool]:
         with self._serving():
             return self._actors.describe(actor_id).methods

@@ -160,9 +160,12 @@ class ActorClass(_Record):
 
 
 class Receipt(_Record):
-    """What a virtual actor's method returned: a value, or the id of the workflow that it began."""
+    """What came of a call of a virtual actor's method: one of these three."""
 
-    result: Bundle | str
+    result: Bundle | None = None
+    # The id of the workflow that it returned.
+    workflow: str = ""
+    failure: Failed | None = None
 
 
 encode: Final = msgspec.msgpack.Encoder().encode
@@ -183,7 +186,8 @@ def seal(record: object) -> bytes:
 
 
 def unseal(sealed: bytes, kind: Any, what: str) -> Any:
-    data = memoryview(sealed)[4:]
+    # A column of SQLite's can hold any type.
+    data = memoryview(sealed if isinstance(sealed, bytes) else b"")[4:]
     if not data or zlib.crc32(data).to_bytes(4) != sealed[:4]:
         raise damaged(what)
     return decode(data, kind)

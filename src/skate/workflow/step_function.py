@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from skate.engine import ray
 from skate.workflow.nodes import Node, options
 
 
@@ -24,7 +25,9 @@ class StepFunction:
         }
 
     def options(self, **changes: Any) -> "StepFunction":
-        return StepFunction(self._function, {**self._given, **changes})
+        changed = StepFunction(self._function, {**self._given, **changes})
+        ray.remote(**changed._options)(self._function)  # Refuses mistakes now, not in the manager.
+        return changed
 
     def step(self, /, *args: Any, **kwargs: Any) -> Node:
         """Return the call as a workflow, to run or to pass to another step."""
@@ -40,4 +43,6 @@ class StepFunction:
 
 def step(function: Callable[..., Any] | None = None, /, **given: Any) -> Any:
     """Make a function a step: `@step`, or `@step(**options)`."""
-    return StepFunction(function, given) if function else functools.partial(step, **given)
+    if function is None:
+        return functools.partial(step, **given)
+    return StepFunction(function, {}).options(**given)

@@ -18,6 +18,7 @@ import cloudpickle
 
 from skate.engine import ray
 from skate.exceptions import reduce_exception
+from skate.workflow import script_classes
 from skate.workflow.exceptions import WorkflowStorageError
 from skate.workflow.nodes import Node, Remote, as_node
 from skate.workflow.records import Bundle, Done, Form, Parts, Value
@@ -106,6 +107,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._writer = writer
         self._on_node = on_node
         self._nodes = (Node, ray.dag.DAGNode)
+        self._handles = (ray.actor.ActorHandle, ray.actor.ActorMethod)
         self._remote_function = ray.remote_function.RemoteFunction
         super().__init__(self.file, protocol=5)
 
@@ -116,13 +118,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reference, (parts[-1],)
         if isinstance(value, self._nodes):
             return self._on_node(value)
+        if isinstance(value, self._handles):
+            # Good only while the actor lives. The reference that counts it must stay a reference.
+            return pickle.loads, (cloudpickle.dumps(value),)
         if isinstance(value, self._remote_function):
             return Remote.of(value).__reduce__()
         if isinstance(value, types.CodeType):
             return code, (sys.version_info[:2], marshal.dumps(value, _REPEATABLE_MARSHAL))
         if isinstance(value, BaseException) and _pickles_as_a_builtin(value):
             return reduce_exception(value)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        return script_classes.reduce(value, reduced) if isinstance(value, type) else reduced
 
 
 def _pickles_as_a_builtin(error: BaseException) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from skate.engine import ray
 from skate.workflow import client, context
 from skate.workflow.common import checked_id, metadata_as_json
+from skate.workflow.exceptions import WorkflowError
 from skate.workflow.executor import MethodCall
 from skate.workflow.nodes import Node, options
 from skate.workflow.records import ActorClass
@@ -63,20 +64,39 @@ class VirtualActorMethod:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, and return its result once its write is durable."""
-        return client.get(self.run_async(*args, **kwargs))
+        call = self._call(args, kwargs)
+        failed = context.current.failed_writes if context.current and not call.readonly else set()
+        try:
+            result = client.get(client.manager().call_actor.remote(call))
+        except WorkflowError:
+            failed.add(call.key)
+            raise
+        if call.catch and result[1] is not None:
+            failed.add(call.key)
+        else:
+            failed.difference_update(call.after_failures)
+        return result
 
     def run_async(self, /, *args: Any, **kwargs: Any) -> "ray.ObjectRef[Any]":
+        ref: ray.ObjectRef[Any] = client.manager().call_actor.remote(self._call(args, kwargs))
+        if context.current and not self._readonly:
+            context.current.unfinished_writes.append(ref)
+        return ref
+
+    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> MethodCall:
         call = _describe_call(self._actor_id, self._name, self._readonly, args, kwargs)
         call.max_retries = self._given.get("retries", 0)
         call.catch = bool(self._given.get("catch"))
-        return client.manager().call_actor.remote(call)  # type: ignore[no-any-return]
+        call.after_failures = tuple(context.current.failed_writes) if context.current else ()
+        return call
 
     def step(self, /, *args: Any, **kwargs: Any) -> Node:
         """Return the call as a step of a workflow."""
         task_id = self._given.get("name") or f"{self._actor_id[:400]}.{self._name}"
         of_step = options(task_id=task_id, metadata=self._given.get("metadata"))
-        function, engine_options = VirtualActorMethod.run, {"num_cpus": 0, **of_step}
-        return Node(function, (self, *args), kwargs, engine_options, nested_by_value=True)
+        return Node(
+            VirtualActorMethod.run, (self, *args), kwargs, {**of_step}, nested_by_value=True
+        )
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{self._name} is a virtual actor's method; call it as {self._name}.run()")
@@ -144,6 +164,12 @@ class virtual_actor:
         name = self._class.__name__
         raise TypeError(f"{name} is a virtual actor; make one with {name}.get_or_create(id, ...)")
 
+    def __getattr__(self, name: str) -> Any:
+        """Constants, nested classes and static methods are still found under the class's name."""
+        if name.startswith("__") or name == "_class":
+            raise AttributeError(name)
+        return getattr(self._class, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return virtual_actor, (self._class,)
 
@@ -151,3 +177,8 @@ class virtual_actor:
 def get_actor(actor_id: str) -> VirtualActor:
     checked_id("actor_id", actor_id)
     return VirtualActor(actor_id, client.get(client.manager().actor_methods.remote(actor_id)))
+
+
+def delete_actor(actor_id: str) -> None:
+    """Remove a virtual actor's class and state, once the write under way is done."""
+    client.get(client.manager().delete_actor.remote(checked_id("actor_id", actor_id)))

@@ -8,7 +8,6 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
-from skate.workflow.exceptions import WorkflowStorageError
 from skate.workflow.storage.database import Database, Statement
 
 _Entry = tuple[Sequence[Statement], "asyncio.Future[None] | None"]
@@ -44,7 +43,7 @@ class Commits:
         problem = None
         try:
             self._database.commit(list(itertools.chain(*(entry[0] for entry in entries))))
-        except WorkflowStorageError as error:
+        except Exception as error:
             problem = error
         if problem and len(entries) > 1:
             # One workflow's write, too large for the disk say, must not fail the others'.

@@ -31,9 +31,13 @@ SCHEMA = (
     # No data means that it is a file among the workflow's large values.
     "CREATE TABLE parts (workflow BIGINT, name TEXT, data BYTEA, PRIMARY KEY (workflow, name))",
     "CREATE TABLE actors (id TEXT PRIMARY KEY, class BYTEA NOT NULL, state BYTEA NOT NULL)",
+    # A call that comes again gets its receipt if that is binding, and is otherwise tried again.
     """CREATE TABLE receipts (
-        workflow BIGINT, key TEXT, written DOUBLE PRECISION NOT NULL, receipt BYTEA NOT NULL,
-        PRIMARY KEY (workflow, key)) {clustered}""",
+        workflow BIGINT, key TEXT, written DOUBLE PRECISION NOT NULL, binding INTEGER NOT NULL,
+        receipt BYTEA NOT NULL, PRIMARY KEY (workflow, key)) {clustered}""",
+    """CREATE TABLE waits (
+        number BIGINT PRIMARY KEY, owner BIGINT NOT NULL, holder TEXT NOT NULL,
+        target TEXT NOT NULL)""",
 )
 
 # The lock under which a new storage gets its tables.

@@ -35,6 +35,8 @@ class PartStore:
         # Only what is durable, the least recently used first, each with its size.
         self._cache: dict[str, tuple[Any, int]] = {}
         self._cached_bytes = 0
+        # What the latest step took. The next may well take it too, however large it is.
+        self._last_fetched: Parts = {}
         self._loading = asyncio.Lock()
         self._filing: dict[str, asyncio.Task[None]] = {}
 
@@ -83,21 +85,28 @@ class PartStore:
         """Return the parts in the form that a task takes."""
         parts = {}
         for name in names:
-            if name not in self._cache:
+            if (part := self._at_hand(name)) is None:
                 async with self._loading:
-                    if name not in self._cache:
+                    if (part := self._at_hand(name)) is None:
                         self.remember({name: await self.load(name)})
-            self._cache[name] = entry = self._cache.pop(name)
-            parts[name] = entry[0]
+                        part = self._cache[name][0]
+            parts[name] = part
+        self._last_fetched = parts
         return parts
+
+    def _at_hand(self, name: str) -> Any:
+        if entry := self._cache.pop(name, None):
+            self._cache[name] = entry
+            return entry[0]
+        return self._last_fetched.get(name)
 
     async def load(self, name: str) -> bytes:
         rows = self._row(name)
         if rows and rows[0][0] is None and self._files:
             data = await asyncio.to_thread(self._files.read, name)
         else:
-            data = (rows[0][0] if rows else None) or b""
-        if digest(data) != name:
+            data = rows[0][0] if rows else b""
+        if not isinstance(data, bytes) or digest(data) != name:
             raise damaged(f"value {name[:12]} of {self._workflow.id!r}")
         return data
 

@@ -18,6 +18,7 @@ _CLIENT_DEFAULTS = {
     "keepalives_interval": 5,
     "keepalives_count": 4,
     "tcp_user_timeout": 30_000,
+    "client_encoding": "utf8",
     "application_name": "skate workflow",
 }
 _SESSION = f"""

@@ -42,6 +42,8 @@ class Sqlite(Database):
             path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._connection.execute("PRAGMA synchronous = FULL")
+        # Or the log would stay as large as the largest commit ever was.
+        self._connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
         tables = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         if not tables:
             self._connection.execute("PRAGMA journal_mode = WAL")

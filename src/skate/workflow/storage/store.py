@@ -4,6 +4,7 @@ A workflow's *owner* is the number of a lock that its manager holds for as long 
 workflow whose owner's lock is free is driven by nobody, and one compare-and-swap takes it over.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -84,13 +85,19 @@ class Store:
         self.database.close()
 
     def find(self, workflow_id: str) -> Workflow | None:
-        rows = self.database.rows(f"SELECT {_COLUMNS} FROM workflows WHERE id = ?", workflow_id)
-        return self._as_seen(rows[0], self.database.is_locked) if rows else None
+        with contextlib.suppress(WorkflowNotFoundError):
+            return self.get(workflow_id)
+        return None
 
     def get(self, workflow_id: str) -> Workflow:
-        if workflow := self.find(workflow_id):
-            return workflow
-        raise WorkflowNotFoundError(workflow_id)
+        return self._get_with_stored_owner(workflow_id)[0]
+
+    def _get_with_stored_owner(self, workflow_id: str) -> tuple[Workflow, int]:
+        """Both come of one read. Between two, a living owner could let go and take it again."""
+        rows = self.database.rows(f"SELECT {_COLUMNS} FROM workflows WHERE id = ?", workflow_id)
+        if not rows:
+            raise WorkflowNotFoundError(workflow_id)
+        return self._as_seen(rows[0], self.database.is_locked), Workflow(*rows[0]).owner
 
     def all(self) -> list[Workflow]:
         is_locked = functools.cache(self.database.is_locked)
@@ -110,26 +117,18 @@ class Store:
     def claim(self, workflow_id: str, status: WorkflowStatus) -> Workflow:
         """Become the owner of a workflow that has none, unless it has succeeded."""
         while True:
-            owners = self.database.rows("SELECT owner FROM workflows WHERE id = ?", workflow_id)
-            workflow = self.get(workflow_id)
+            workflow, last_owner = self._get_with_stored_owner(workflow_id)
             if workflow.status is WorkflowStatus.SUCCESSFUL:
                 return workflow
             if workflow.status is WorkflowStatus.CANCELED:
                 raise WorkflowNotResumableError(workflow_id)
             if workflow.owner:
                 raise WorkflowStillActiveError("run", workflow_id)
-            if owners and self.database.change(
+            if self.database.change(
                 "UPDATE workflows SET owner = ?, status = ?, claimed = ?, ended = NULL, "
                 "failure = NULL WHERE id = ? AND serial = ? AND owner = ? "
                 "AND status NOT IN ('SUCCESSFUL', 'CANCELED')",
-                *(
-                    self.owner,
-                    status.value,
-                    time.time(),
-                    workflow_id,
-                    workflow.serial,
-                    owners[0][0],
-                ),
+                *(self.owner, status.value, time.time(), workflow_id, workflow.serial, last_owner),
             ):
                 return msgspec.structs.replace(workflow, owner=self.owner, status=status)
 
@@ -147,16 +146,14 @@ class Store:
         return [workflow_id for (workflow_id,) in self.database.rows(sql, self.owner)]
 
     def delete(self, workflow_id: str) -> None:
-        owners = self.database.rows("SELECT owner FROM workflows WHERE id = ?", workflow_id)
-        workflow = self.get(workflow_id)
+        workflow, last_owner = self._get_with_stored_owner(workflow_id)
         # It is cancelled first, so that nobody resumes it while its files go.
         if workflow.owner or not self.database.change(
             "UPDATE workflows SET status = 'CANCELED' WHERE id = ? AND serial = ? AND owner = ?",
-            *(workflow_id, workflow.serial, owners[0][0] if owners else 0),
+            *(workflow_id, workflow.serial, last_owner),
         ):
             raise WorkflowStillActiveError("delete", workflow_id)
-        if files := self.files(workflow):
-            files.remove()
+        self.remove_files(workflow)
         serial = (workflow.serial,)
         self.database.commit(
             [
@@ -171,6 +168,10 @@ class Store:
     def files(self, workflow: Workflow) -> Files | None:
         place = workflow.large_values or self._own_files
         return Files(f"{place.rstrip('/')}/{workflow.serial:016x}") if place else None
+
+    def remove_files(self, workflow: Workflow) -> None:
+        if files := self.files(workflow):
+            files.remove()
 
     def failure(self, workflow: Workflow) -> Failed | None:
         rows = self.database.rows("SELECT failure FROM workflows WHERE id = ?", workflow.id)
