@@ -70,6 +70,18 @@ def test_a_node_that_pauses_for_less_than_the_timeout_loses_nothing(head):
     assert [node.info.death for node in head.load().nodes] == ["", "", ""]
 
 
+def test_the_load_lists_only_the_latest_dead_nodes_unless_asked_for_all(head):
+    members = head.control.members
+    for number in range(4, 1010):
+        members.join(c.Join(node_info(number)))
+        members.declare_dead(number, "was stopped")
+    members.declare_dead(2, "was stopped")
+    head.control.finish_turn()
+    assert [node.info.number for node in head.load().nodes] == [1, 2, 3, *range(11, 1010)]
+    ((_, load),) = head.tell(READER, c.GetLoad(2, with_all_dead=True))
+    assert len(load.nodes) == 1009
+
+
 def test_the_sweep_marks_only_what_a_silent_node_took_with_it(head, caplog):
     lost = [head.add_task(2), head.add_task(2), head.add_task(2, FINISHED, blocks=(71,))]
     small, copied = head.add_task(2, FINISHED), head.add_task(2, FINISHED, blocks=(72,))

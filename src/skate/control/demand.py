@@ -133,8 +133,11 @@ class Demand:
     def _on_get_load(self, reader: int, request: c.GetLoad) -> None:
         control = self._control
         nodes, idle = [], control.draining.idle_seconds()
-        for number, info in self._members.infos.items():
-            if books := self._members.books.get(number):
+        members = self._members
+        numbers = members.infos if request.with_all_dead else [*members.books, *members.latest_dead]
+        for number in sorted(numbers):
+            info = members.infos[number]
+            if books := members.books.get(number):
                 free = {name: n for name in books.total if (n := books.free(name)) > 0}
                 nodes.append(
                     c.NodeLoad(info, dict(books.total), free, idle[number], books.gpu_room)

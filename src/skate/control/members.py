@@ -1,6 +1,7 @@
 """Which nodes there are, and the monitor that declares a silent one dead."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from skate.control.control import Control
 
 _MOST_CACHED_SHAPES: Final = 1024
+_LATEST_DEAD: Final = 1000
 # In a larger cluster, news of nodes that join waits for the tick, or each would cost a broadcast.
 _SMALL_CLUSTER: Final = 64
 
@@ -25,6 +27,7 @@ class Membership:
         # Every node that ever joined. Those not yet dead have books.
         self.infos = {info.number: info for info in control.restore("node", NodeInfo)}
         self.books = {n: Books(info, 0) for n, info in self.infos.items() if not info.death}
+        self.latest_dead = deque(sorted(self.infos.keys() - self.books.keys()), _LATEST_DEAD)
         self.connected: set[int] = set()
         # Connected, and known to have what control thinks it has. Only these are given work.
         self.usable: dict[int, Books] = {}
@@ -116,6 +119,7 @@ class Membership:
         control.broadcast(c.NodeDied(node, f"the node {info.id} {reason}", info.was_drained))
         control.node_died(node, info.id, reason)
         del self.books[node]
+        self.latest_dead.append(node)
 
     def announce(self) -> None:
         """Tell every node of those that have joined lately, all in one message."""

@@ -26,7 +26,7 @@ _HELD_AS = {
 
 
 def node_infos(reader: Reader) -> dict[int, NodeInfo]:
-    return {node.info.number: node.info for node in reader.load().nodes}
+    return {node.info.number: node.info for node in reader.load(with_all_dead=True).nodes}
 
 
 def whole_node_id(reader: Reader, start: str) -> str:

@@ -86,8 +86,8 @@ class Asker:
                 raise
             return answer
 
-    def load(self) -> Load:
-        return self.ask(Load, GetLoad)
+    def load(self, with_all_dead: bool = False) -> Load:
+        return self.ask(Load, GetLoad, with_all_dead)
 
     def close(self) -> None:
         if channel := self._channel:

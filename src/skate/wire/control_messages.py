@@ -122,7 +122,8 @@ class Notice(Message):
 
 
 class GetLoad(ControlRequest):
-    pass
+    # Or only the latest to die, since a cluster that grows and shrinks has ever more.
+    with_all_dead: bool = False
 
 
 class NodeLoad(msgspec.Struct):
