@@ -106,6 +106,30 @@ def test_pbt_draws_what_the_space_leaves_out():
     assert all(0 <= trial.evaluated_params["x"] <= 1.2 for trial in history.table.trials)
 
 
+def test_a_synchronous_round_ends_although_a_trial_failed_as_it_paused():
+    history = Simulation(pbt(synch=True, perturbation_interval=1), grid(1.0, 0.5), rising, steps=4)
+    trial = history.start_and_report(checkpoint="checkpoint_000000")
+    history.experiment.fail(trial, "lost", b"", node_was_lost=True)
+    assert history.run().iterations() == [4, 4]
+
+
+@pytest.mark.parametrize("checkpoint", [None, "checkpoint_000000"])
+def test_a_stopped_trial_runs_again_only_if_its_last_checkpoint_was_lost(checkpoint):
+    history = Simulation(ASHAScheduler(max_t=8), grid(2, 1), flat, steps=100).run(turns=8)
+    trial = history.start_and_report(checkpoint)
+    history.experiment.resume(unfinished=True, errored=False, restart_errored=False)
+    assert trial.is_finished() == bool(checkpoint)
+    assert history.run().iterations() == [8, 1] and trial.checkpoint
+
+
+def test_a_scheduler_has_its_say_although_a_callback_fails():
+    history = Simulation(ASHAScheduler(max_t=1), grid(1), flat, steps=100)
+    history.experiment.observe = lambda event: event[0] == "report" and 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        history.start_and_report(checkpoint=None)
+    assert history.experiment.unsaved[-1] == ("order", "run_00000", "STOP")
+
+
 SCHEDULERS = {
     "asha": lambda: ASHAScheduler(max_t=9, reduction_factor=2, brackets=2),
     "hyperband": lambda: HyperBandScheduler(max_t=9),

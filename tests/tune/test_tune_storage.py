@@ -1,5 +1,7 @@
 """Checkpoints, retention and the journal, in a local folder and behind fsspec."""
 
+import contextlib
+import itertools
 import json
 import math
 import os
@@ -61,6 +63,52 @@ def test_leftovers_and_deleted_checkpoints_leave_nothing(folder, tmp_path):
     store.delete("deleted")
     store.discard_partial()
     assert folder.names() == [".kept.json", "kept"]
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_step_leaves_a_whole_checkpoint_or_nothing(folder, tmp_path, monkeypatch):
+    def dying(operation):
+        def call(*arguments, **keywords):
+            if next(steps) >= fatal:
+                raise Killed
+            return operation(*arguments, **keywords)
+
+        return call
+
+    source, outcomes = files(tmp_path, a="1"), set()
+    for fatal in itertools.count():  # noqa: B007
+        store, steps = CheckpointStore(folder / str(fatal)), itertools.count()
+        with monkeypatch.context() as patch, contextlib.suppress(Killed):
+            for name in ("write", "remove", "upload"):
+                patch.setattr(type(folder), name, dying(getattr(type(folder), name)))
+            for name in ("rename", "replace", "unlink"):
+                patch.setattr(os, name, dying(getattr(os, name)))
+            store.save("one", source, {})
+            store.delete("one")
+            break
+        whole = [contents(checkpoint) for checkpoint, _ in store.committed()]
+        store.discard_partial()
+        assert (whole, store.folder.names()) in (([], []), ([{"a": "1"}], [".one.json", "one"]))
+        outcomes.add(len(whole))
+    assert outcomes == {0, 1}
+
+
+def test_an_upload_that_another_run_discarded_is_not_committed(folder, tmp_path):
+    store = CheckpointStore(folder)
+    store.upload("one", files(tmp_path, a="1"))
+    store.discard_partial()
+    with pytest.raises(FileNotFoundError, match="Another run"):
+        store.commit("one", {})
+
+
+def test_a_checkpoint_deleted_by_hand_no_longer_counts(tmp_path):
+    store = CheckpointStore(open_folder(tmp_path / "run"))
+    shutil.rmtree(store.save("one", files(tmp_path, a="1"), {}).path)
+    assert store.committed() == []
+    assert contents(store.save("one", files(tmp_path, a="2"), {})) == {"a": "2"}
 
 
 def test_a_committed_checkpoint_is_never_overwritten(folder, tmp_path):

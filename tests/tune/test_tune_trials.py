@@ -1,7 +1,9 @@
 """Experiments with real trials."""
 
+import atexit
 import contextlib
 import csv
+import itertools
 import json
 import math
 import os
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support import MIB, Journal, available, files_under, wait_until
+from support import MIB, Journal, available, files_under, wait_for_exit, wait_until
 from tune_support import Adder, count_up, fit, report_state, state_in
 
 import skate as ray
@@ -107,6 +109,34 @@ def test_each_trial_has_a_fresh_process_unless_actors_are_reused(tmp_path):
     assert scores(reused) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("reuse", [False, True])
+def test_exit_handlers_have_run_when_fit_returns(tmp_path, runs, reuse):
+    def train(config):
+        atexit.register(runs.write, config["x"])
+        return {"score": 1 / config["x"]}
+
+    assert fit(train, tmp_path, grid(0, 1), reuse_actors=reuse).num_errors == 1
+    assert sorted(runs.read()) == ["0", "1"]
+
+
+def test_an_exit_handler_that_hangs_is_cut_short(tmp_path, gate, monkeypatch):
+    def train(config):
+        atexit.register(gate.pass_through)
+
+    monkeypatch.setattr("skate.tune.execution.slots._EXIT_SECONDS", 0)
+    assert fit(train, tmp_path).num_terminated == 1
+
+
+def test_a_trial_s_actors_end_with_it(tmp_path, gate):
+    def train(config):
+        sys.helper = ray.remote(num_cpus=0)(type(gate)).remote(tmp_path / "gate")
+        sys.helper.pass_through.remote()
+        gate.wait_for_arrivals()
+
+    fit(train, tmp_path)
+    wait_for_exit(*gate.arrivals())
+
+
 @pytest.mark.parametrize("resets", [True, False])
 def test_a_reused_class_is_reset_or_else_replaced(tmp_path, runs, resets):
     class Noting(Adder):
@@ -146,6 +176,13 @@ def test_a_misspelt_metric_ends_the_experiment_at_its_first_result(tmp_path, set
     with pytest.raises(ValueError, match=r"'scroe' was not.*Did you mean 'score'.*Reported: score"):
         fit(forever, tmp_path, **settings)
     wait_until(lambda: available("CPU") == 4, "the CPUs are free again")
+
+
+def test_a_metric_that_is_no_number_is_refused_at_first_and_ranks_last_later(tmp_path):
+    with pytest.raises(ValueError, match=r"'score' is \[1, 2\]; report a single number"):
+        fit(replay, tmp_path, {"x": [[1, 2]]}, **BEST)
+    results = fit(replay, tmp_path, grid([2, "n/a"], [1]), verbose=1, **BEST)
+    assert results.get_best_result().config["x"] == [1]
 
 
 def test_a_failed_trial_is_recorded_with_its_traceback_and_earlier_results(tmp_path, caplog):
@@ -290,7 +327,12 @@ def test_durable_combines_in_any_order(tmp_path, order):
 
 def test_a_durable_name_gets_its_own_entry(tmp_path):
     tune.register_trainable("Sum", Adder)
-    assert tune.durable("Sum").__name__ == "DurableSum"
+    assert tune.durable("Sum") is tune.durable("Sum")
+    for order in itertools.permutations(WRAPPERS.values()):
+        wrapped = order[0](order[1](order[2]("Sum")))
+        assert (wrapped.__name__, wrapped().total) == ("DurableSum", 100)
+        assert wrapped.default_resource_request({}).head_cpus == 2
+    assert tune.durable("Sum")().total == 0
     assert tune.durable("DurableSum") is registry.get_trainable_cls("DurableSum")
     assert registry.get_trainable_cls("Sum") is Adder
     for name, saved in (("DurableSum", 3), ("Sum", 1)):
@@ -332,6 +374,15 @@ def test_trials_that_release_their_cpus_can_each_use_the_whole_cluster(tmp_path)
         return {"score": ray.get(ray.remote(num_cpus=4)(lambda: 1).remote())}
 
     assert scores(fit(train, tmp_path, num_samples=6)) == [1] * 6
+
+
+def test_trials_that_hold_every_cpu_can_still_run_tasks(tmp_path, runs):
+    def train(config):
+        runs.write()
+        runs.wait_for(4)
+        return {"score": ray.get(ray.remote(lambda: 1).remote())}
+
+    assert scores(fit(train, tmp_path, num_samples=4)) == [1] * 4
 
 
 def test_callbacks_hear_everything_in_order_and_may_add_to_a_result(tmp_path):
@@ -408,6 +459,13 @@ def test_run_takes_the_older_arguments_and_resumes(tmp_path):
         assert analysis.best_config == {"x": 2} and analysis.best_result == first.best_result
         assert analysis.best_checkpoint.path.endswith("checkpoint_000003")
         assert list(analysis.results_df["score"]) == [4, 8] and len(analysis.best_dataframe) == 4
+
+
+def test_run_starts_its_trials_from_a_given_checkpoint(tmp_path):
+    [first] = fit(Adder, tmp_path, {"x": 10}, stop={"training_iteration": 2})
+    settings = {"stop": {"training_iteration": 3}, "storage_path": tmp_path, "verbose": 0}
+    [trial] = tune.run(Adder, restore=first.checkpoint.path, **settings).trials
+    assert trial.last_result["score"] == 21
 
 
 @pytest.mark.parametrize(

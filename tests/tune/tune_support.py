@@ -75,6 +75,7 @@ class Simulation:
             Expectations((), ()),
             tune.FailureConfig(),
             can_save=True,
+            saves_at_end=True,
         )
         self._curve, self._steps = curve, steps
 
@@ -98,6 +99,14 @@ class Simulation:
                 elif trial.order or result["done"]:
                     experiment.leave(trial)
         return self
+
+    def start_and_report(self, checkpoint):
+        """Take the next trial as far as its first result, and leave it running."""
+        trial = self.experiment.next_trial(has_room=True)
+        self.experiment.record("start", trial.trial_id)
+        result = {"score": self._curve(trial.config, 0), "training_iteration": 1, "done": False}
+        self.experiment.report(trial, result, checkpoint)
+        return trial
 
     def iterations(self):
         return [trial.last_result["training_iteration"] for trial in self.table.trials]

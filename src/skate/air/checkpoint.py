@@ -72,7 +72,8 @@ class Checkpoint:
         if not folder.is_local and folder.parent.exists(PARTIAL + folder.name):
             raise FileNotFoundError(f"The checkpoint {self.path} was never completed")
         # A checkpoint without files has only its record in an object store.
-        if not folder.exists() and not folder.parent.exists(record_of(folder.name)):
+        has_record = not folder.is_local and folder.parent.exists(record_of(folder.name))
+        if not has_record and not folder.exists():
             raise FileNotFoundError(f"There is no checkpoint at {self.path}")
 
     def __eq__(self, other: object) -> bool:

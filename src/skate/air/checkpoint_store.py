@@ -1,18 +1,20 @@
 """The checkpoints in one run's folder, each of which appears whole or not at all.
 
-A checkpoint `NAME` counts once its record `.NAME.json`, which holds its metrics, is beside it.
-While it is being written or removed there is a `.partial-NAME`: on a local disk the files
-themselves, to be renamed; in an object store, which cannot rename, a marker.
+A checkpoint `NAME` has its metrics in the record `.NAME.json` beside it. While it is being written
+or removed there is a `.partial-NAME`: on a local disk the files themselves, to be renamed; in an
+object store, which cannot rename, a marker. That comes first and goes last, so whatever a kill
+interrupts is either whole or marked for `discard_partial`.
 """
 
 import contextlib
 import json
 import os
 import time
+from collections.abc import Callable
 
 from skate.air.checkpoint import PARTIAL, Checkpoint, record_of
 from skate.air.metrics import Metrics, to_json
-from skate.air.storage import Folder
+from skate.air.storage import DRAFT, Folder, sync
 
 FORMAT = 1
 
@@ -37,7 +39,7 @@ class CheckpointStore:
         folder = self.folder
         if not name or "/" in name or name.startswith("."):
             raise ValueError(f"A checkpoint's name is {name!r}; use a plain, visible folder name")
-        if folder.exists(record_of(name)):
+        if self._is_committed(name, folder.exists):
             raise FileExistsError(f"There is already a checkpoint at {folder.join(name)}")
         with checkpoint.as_directory() as source:
             entries = os.listdir(source)
@@ -50,17 +52,25 @@ class CheckpointStore:
     def commit(self, name: str, metrics: Metrics) -> Checkpoint:
         """Call this once, after every `upload` has returned."""
         folder = self.folder
-        if folder.is_local:
-            os.rename(folder.join(PARTIAL + name), folder.join(name))
-        else:
-            folder.remove(PARTIAL + name)
+        if not folder.exists(PARTIAL + name):
+            raise FileNotFoundError(f"Another run has discarded the upload {folder.join(name)}")
         record = {"format": FORMAT, "committed_at": time.time(), "metrics": metrics}
         folder.write(record_of(name), to_json(record).encode())
+        if folder.is_local:
+            os.rename(folder.join(PARTIAL + name), folder.join(name))
+            sync(folder.path)
+        else:
+            folder.remove(PARTIAL + name)
         return Checkpoint.at(folder / name)
 
     def committed(self) -> list[tuple[Checkpoint, Metrics]]:
         """Every whole checkpoint with its metrics as JSON keeps them, oldest first."""
-        hidden = [name for name in self.folder.names() if name[0] == "." and name[-5:] == ".json"]
+        names = set(self.folder.names())
+        hidden = [
+            name
+            for name in names
+            if name == record_of(name[1:-5]) and self._is_committed(name[1:-5], names.__contains__)
+        ]
         records = []
         for name, data in zip(hidden, self.folder.read_all(hidden), strict=True):
             try:
@@ -74,7 +84,6 @@ class CheckpointStore:
 
     def delete(self, name: str) -> None:
         folder = self.folder
-        folder.remove(record_of(name))
         if folder.is_local:
             with contextlib.suppress(FileNotFoundError):
                 os.rename(folder.join(name), folder.join(PARTIAL + name))
@@ -87,11 +96,21 @@ class CheckpointStore:
         for name in self.folder.names():
             if name.startswith(PARTIAL):
                 self._discard(name.removeprefix(PARTIAL))
+            elif name.startswith("..") and name.endswith(DRAFT):
+                self.folder.remove(name)
+
+    def _is_committed(self, name: str, exists: Callable[[str], bool]) -> bool:
+        if not exists(record_of(name)):
+            return False
+        return exists(name) if self.folder.is_local else not exists(PARTIAL + name)
 
     def _discard(self, name: str) -> None:
-        if not self.folder.is_local:
-            self.folder.remove(name)
-        self.folder.remove(PARTIAL + name)
+        folder = self.folder
+        if not self._is_committed(name, folder.exists):
+            folder.remove(record_of(name))
+        if not folder.is_local:
+            folder.remove(name)
+        folder.remove(PARTIAL + name)
 
     def _without_own(self, source: str, entries: list[str]) -> list[str]:
         """A run may report its working folder, in which its earlier checkpoints are."""

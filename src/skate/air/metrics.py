@@ -32,13 +32,16 @@ def check_mode(mode: str | None, what: str = "mode") -> None:
         raise ValueError(f"{what} is {mode!r}; use 'min' or 'max'")
 
 
-def score(value: Any, mode: str | None) -> float:
-    """Return a number for which more is better. Nothing is worse than NaN or a missing value."""
+def as_number(value: Any) -> float | None:
     try:
-        number = math.nan if value is None else float(value)
-    except (TypeError, ValueError):
-        raise ValueError(f"Cannot rank by {value!r}: a metric must be a single number") from None
-    if math.isnan(number):
+        return float(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # The last is from tensors.
+        return None
+
+
+def score(value: Any, mode: str | None) -> float:
+    """Return a number for which more is better. Nothing is worse than NaN, or than no number."""
+    if (number := as_number(value)) is None or math.isnan(number):
         return -math.inf
     return number if mode == "max" else -number
 

@@ -5,7 +5,7 @@ import logging
 
 from skate.air.checkpoint import Checkpoint
 from skate.air.config import CheckpointConfig
-from skate.air.metrics import Metrics, flatten, lookup, not_reported, score
+from skate.air.metrics import Metrics, as_number, flatten, lookup, not_reported, score
 
 Saved = tuple[Checkpoint, Metrics]
 
@@ -38,9 +38,9 @@ class Retention:
         if not (name := self._config.checkpoint_score_attribute):
             return 0
         value = lookup(metrics, name)
-        if value is None and not self._has_warned:
+        if as_number(value) is None and not self._has_warned:
             self._has_warned = True
-            logging.getLogger(__name__).warning(
-                "A checkpoint ranks last. %s", not_reported(name, flatten(metrics))
-            )
+            missing = not_reported(name, flatten(metrics))
+            reason = missing if value is None else f"{name} is {value!r}, not a number"
+            logging.getLogger(__name__).warning("A checkpoint ranks last. %s", reason)
         return score(value, self._config.checkpoint_score_order)

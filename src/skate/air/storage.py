@@ -17,6 +17,9 @@ from skate.extras import import_from_extra
 
 PathLike = str | os.PathLike[str]
 
+# Ends the name of a local file until it is whole.
+DRAFT = ".draft"
+
 
 def open_folder(path: PathLike, filesystem: Any = None) -> "Folder":
     """`filesystem` is one of fsspec's or pyarrow's; without it, a URL's scheme chooses one."""
@@ -128,7 +131,7 @@ class LocalFolder(Folder):
     def write(self, name: str, data: bytes) -> None:
         folder, name = os.path.split(self.join(name))
         _make_durably(folder)
-        draft = f"{folder}/.{name}.{os.urandom(4).hex()}.draft"
+        draft = f"{folder}/.{name}.{os.urandom(4).hex()}{DRAFT}"
         try:
             with open(draft, "wb") as file:
                 file.write(data)

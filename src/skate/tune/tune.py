@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from skate.air.checkpoint import Checkpoint
 from skate.air.config import CheckpointConfig, FailureConfig, RunConfig
+from skate.air.storage import PathLike
 from skate.tune.analysis import ExperimentAnalysis
 from skate.tune.error import TuneError
 from skate.tune.execution.launch import Launch, Resumption, as_space, experiment_folder
@@ -30,6 +32,7 @@ def run(
     resources_per_trial: Any = None,
     max_failures: int = 0,
     fail_fast: bool | str = False,
+    restore: PathLike | None = None,
     resume: bool | str | None = None,
     raise_on_failed_trial: bool = True,
     keep_checkpoints_num: int | None = None,
@@ -38,7 +41,10 @@ def run(
     checkpoint_at_end: bool = False,
     **settings: Any,
 ) -> ExperimentAnalysis:
-    """`settings` are the fields of `TuneConfig` and `RunConfig`."""
+    """`settings` are the fields of `TuneConfig` and `RunConfig`.
+
+    `restore` is a checkpoint for the trials to start from; `resume` goes on with an experiment.
+    """
     tune = TuneConfig(**_take(settings, TuneConfig))
     run_settings = _take(settings, RunConfig)
     if settings:
@@ -61,16 +67,17 @@ def run(
     if resources_per_trial:
         run_or_experiment = with_resources(run_or_experiment, resources_per_trial)
     recipe, space = recipe_of(run_or_experiment), as_space(config)
+    first = Checkpoint(restore, run_config.storage_filesystem) if restore else None
 
     if resumption := _resumption(resume, recipe, run_config):
         resumption.store.replace_space(space)
-        store, table = Launch(recipe, space, tune, run_config).resume(resumption)
+        store, table = Launch(recipe, space, tune, run_config, first).resume(resumption)
     else:
         # To resume, `run` is given its settings again, so it can do without storing them.
         stored = None
         with contextlib.suppress(TypeError):
-            stored = pickle_settings(tune, run_config)
-        store, table = Launch(recipe, space, tune, run_config).start(stored)
+            stored = None if first else pickle_settings(tune, run_config)
+        store, table = Launch(recipe, space, tune, run_config, first).start(stored)
     if table.failed and raise_on_failed_trial:
         raise TuneError("Trials did not complete", list(table.failed.values()))
     return ExperimentAnalysis.of(store, table)

@@ -15,6 +15,9 @@ from skate.tune.resources import PlacementGroupFactory, as_factory
 from skate.tune.trainable import Trainable
 from skate.tune.trees import Config
 
+# For each name that `durable` has registered: the original, and what was made of it.
+_durables: dict[str, tuple[Any, Any]] = {}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -24,6 +27,7 @@ class Recipe:
     # A PlacementGroupFactory, or a function of the config.
     resources: Any = None
     durable: bool = False
+    is_registered: bool = False
 
     @property
     def is_class(self) -> bool:
@@ -72,7 +76,8 @@ class _WrappedFunction:
 
 def recipe_of(trainable: Any) -> Recipe:
     if isinstance(trainable, str):
-        return dataclasses.replace(recipe_of(registry.get_trainable_cls(trainable)), name=trainable)
+        recipe = recipe_of(registry.get_trainable_cls(trainable))
+        return dataclasses.replace(recipe, name=trainable, is_registered=True)
     if isinstance(trainable, _WrappedFunction):
         return trainable._recipe
     if inspect.isclass(trainable):
@@ -112,11 +117,14 @@ def durable(trainable: Any) -> Any:
     For a registered name such as "PPO", the result is registered too, as "DurablePPO".
     """
     recipe = recipe_of(trainable)
-    if not isinstance(trainable, str):
-        return trainable if recipe.durable else dataclasses.replace(recipe, durable=True).build()
+    original = registry.get_trainable_cls(trainable) if isinstance(trainable, str) else trainable
     if recipe.durable:
-        return registry.get_trainable_cls(trainable)
-    name = f"Durable{trainable}"
+        return original
+    name = f"Durable{recipe.name}" if recipe.is_registered else recipe.name
     wrapped = dataclasses.replace(recipe, name=name, durable=True).build()
-    registry.register_trainable(name, wrapped)
-    return wrapped
+    if not isinstance(trainable, str):
+        return wrapped
+    if name not in _durables or _durables[name][0] is not original:
+        _durables[name] = (original, wrapped)
+    registry.register_trainable(name, _durables[name][1])
+    return _durables[name][1]

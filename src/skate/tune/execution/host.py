@@ -21,7 +21,7 @@ from skate.tune.experiment.trial import checkpoint_name
 class Host:
     def __init__(self, rules: Rules, assignment: Assignment) -> None:
         self.rules = rules
-        self.checkpoint = assignment.checkpoint
+        self.checkpoint = assignment.checkpoint or rules.first_checkpoint
         self.reports: deque[Report] = deque()
         experiment = rules.run_folder.parent.parent
         self._folder = experiment / assignment.folder_name

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from skate.air.checkpoint import Checkpoint
 from skate.air.config import RunConfig
 from skate.air.metrics import flatten
 from skate.air.storage import Folder, open_folder
@@ -18,7 +19,6 @@ from skate.tune.callback import Callback
 from skate.tune.execution.keeper import Keeper
 from skate.tune.execution.protocol import Rules
 from skate.tune.execution.runner import Runner
-from skate.tune.execution.worker import actor_class
 from skate.tune.experiment.expectations import Expectations
 from skate.tune.experiment.experiment import Experiment
 from skate.tune.experiment.naming import Naming, folder_name
@@ -64,8 +64,16 @@ def experiment_folder(recipe: Recipe, run: RunConfig) -> Folder:
 class Launch:
     """Making one checks the settings, and touches neither storage nor the cluster."""
 
-    def __init__(self, recipe: Recipe, space: Config, tune: TuneConfig, run: RunConfig) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        space: Config,
+        tune: TuneConfig,
+        run: RunConfig,
+        first_checkpoint: Checkpoint | None = None,
+    ) -> None:
         self._recipe, self._space, self._tune, self._run = recipe, space, tune, run
+        self._first_checkpoint = first_checkpoint
         searcher = _part("search_alg", tune.search_alg, Searcher, create_searcher)
         searcher = searcher or BasicVariantGenerator()
         self._source = Source(searcher, space, tune.num_samples, tune.metric, tune.mode)
@@ -142,6 +150,7 @@ class Launch:
             Expectations(self._ranked_by, stopped_by),
             self._run.failure_config,
             self._recipe.can_save,
+            saves_at_end=self._checkpointing[1],
         )
 
     def _outputs(self, store: RunStore, table: Table, histories: dict[str, Any]) -> list[Output]:
@@ -163,6 +172,7 @@ class Launch:
             target=recipe.target,
             parameters={name: _put(value) for name, value in recipe.parameters.items()},
             run_folder=store.folder,
+            first_checkpoint=self._first_checkpoint,
             lockstep=experiment.is_steered or recipe.durable,
             stop_at=self._stop_at,
             checkpoint_frequency=self._checkpointing[0],
@@ -179,7 +189,6 @@ class Launch:
             observers,
             recipe,
             rules,
-            actor_class(recipe.name, rules),
             concurrency=min(filter(None, limits), default=math.inf),
             time_budget=as_seconds(tune.time_budget_s or math.inf),
             fail_fast=run.failure_config.fail_fast,

@@ -15,7 +15,7 @@ Report = tuple[Metrics | None, str | None]
 
 # The states in a reply.
 RUNNING = "running"
-RELEASING = "releasing"  # It waits for its CPU to be given back to the cluster.
+RELEASING = "releasing"  # It only waits for others, so its CPU may go back to the cluster.
 ENDED = "ended"
 ENDED_UNCLEAN = "ended, but its code still runs"
 FAILED = "failed"
@@ -29,6 +29,8 @@ class Rules:
     # Each is a reference to a list of the one value.
     parameters: dict[str, Any]
     run_folder: Folder
+    # Where a trial starts that has no checkpoint of its own.
+    first_checkpoint: Checkpoint | None
     # Whether a trial waits for the driver after each result. If not, results travel in batches.
     lockstep: bool
     stop_at: dict[str, float]

@@ -19,8 +19,9 @@ from skate.engine import ray
 from skate.tune.execution import protocol
 from skate.tune.execution.keeper import Keeper
 from skate.tune.execution.slots import Slot, Slots
-from skate.tune.experiment.experiment import PAUSE, STOP, Experiment
-from skate.tune.experiment.table import PAUSE_UNSAVED, SAVE
+from skate.tune.execution.worker import actor_class
+from skate.tune.experiment.experiment import Experiment
+from skate.tune.experiment.table import PAUSE, PAUSE_UNSAVED, SAVE, STOP
 from skate.tune.experiment.trial import Trial
 from skate.tune.meter import COUNTERS
 from skate.tune.output.observers import Observers
@@ -32,6 +33,8 @@ _WAIT_SECONDS = 0.2
 _IDLE_TURNS_BEFORE_TELLING = 15
 # Once the experiment is to stop, how long a step may go on before its actor is killed.
 _WIND_DOWN_SECONDS = 60
+# In place of a method: a trial's last call, which returns when its process has exited.
+_EXIT = "exit"
 
 
 class Runner:
@@ -42,21 +45,29 @@ class Runner:
         observers: Observers,
         recipe: Recipe,
         rules: protocol.Rules,
-        actor_class: Any,
         concurrency: float,
         time_budget: float,
         fail_fast: bool | str,
     ) -> None:
         self._experiment, self._table = experiment, experiment.table
         self._keeper, self._observers = keeper, observers
-        self._recipe, self._rules, self._actor_class = recipe, rules, actor_class
+        self._recipe, self._rules, self._actor_class = (
+            recipe,
+            rules,
+            actor_class(recipe.name, rules),
+        )
         self._concurrency, self._time_budget, self._fail_fast = concurrency, time_budget, fail_fast
-        self._slots = Slots(needs_cleanup=rules.reuse and recipe.is_class)
+        self._slots = Slots()
+        # Once trials give their CPUs back, nothing else limits how many of them start.
+        self._released_cpus = 0.0
+        self._fitting = math.inf
         self._resources: dict[str, PlacementGroupFactory] = {}
         # What the next trial is likely to need, before its config is known.
         self._usual: PlacementGroupFactory | None = None
         self._outbox: list[tuple[Trial, Slot, str, tuple[Any, ...]]] = []
-        self._calls: dict[Any, tuple[Trial, Slot]] = {}
+        self._calls: dict[Any, tuple[Trial, Slot, str]] = {}
+        # Of failed trials whose processes are still exiting.
+        self._errors: dict[Trial, Exception] = {}
         self._epoch = time.monotonic() - self._table.elapsed
         self._tick_due = time.monotonic() + _TICK_SECONDS
         self._kill_at = math.inf
@@ -96,6 +107,8 @@ class Runner:
             self._tick_due = now + _TICK_SECONDS
             if self._time_budget < math.inf:
                 experiment.record("clock", now - self._epoch)
+            self._count_fitting()
+            self._slots.kill_overdue()
             self._keeper.tick()
             self._observers.tick()
         self._observers.end_step()
@@ -104,10 +117,8 @@ class Runner:
     def _check_limits(self) -> None:
         now = time.monotonic()
         if now > self._kill_at:
-            for ref, (trial, slot) in list(self._calls.items()):
-                del self._calls[ref]
-                self._slots.give_back(slot, keep_actor=False)
-                self._experiment.leave(trial)
+            while self._calls:
+                self._cut_off(*self._calls.popitem()[1][:2])
         elif self._kill_at == math.inf and (
             now - self._epoch >= self._time_budget or self._experiment.should_stop()
         ):
@@ -117,7 +128,7 @@ class Runner:
     def _start_trials(self) -> None:
         experiment, table, slots = self._experiment, self._table, self._slots
         wanted = None
-        while (room := self._concurrency - len(table.running)) > 0:
+        while (room := min(self._concurrency, self._fitting) - len(table.running)) > 0:
             has_room = bool(slots.free) or not slots.taken
             if not (trial := experiment.next_trial(has_room)):
                 wanted = self._usual if experiment.trials_to_come and not has_room else None
@@ -150,8 +161,11 @@ class Runner:
     def _send(self) -> None:
         outbox, self._outbox = self._outbox, []
         for trial, slot, method, arguments in outbox:
-            actor = slot.ensure_actor(self._actor_class)
-            self._calls[getattr(actor, method).remote(*arguments)] = (trial, slot)
+            if method == _EXIT:
+                ref = slot.ask_actor_to_exit()
+            else:
+                ref = getattr(slot.ensure_actor(self._actor_class), method).remote(*arguments)
+            self._calls[ref] = (trial, slot, method)
 
     def _receive(self) -> None:
         refs = [*self._calls, *self._slots.requested]
@@ -166,11 +180,15 @@ class Runner:
             if ref in self._slots.requested:
                 self._slots.grant(ref)
                 continue
-            trial, slot = self._calls.pop(ref)
+            trial, slot, method = self._calls.pop(ref)
+            if method == _EXIT:
+                self._on_end(trial, slot)
+                continue
             try:
                 reply = ray.get(ref)
             except ray.exceptions.RayError as error:
-                self._on_failure(trial, slot, error)
+                self._errors[trial] = error
+                self._outbox.append((trial, slot, _EXIT, ()))
             else:
                 self._on_reply(trial, slot, reply)
 
@@ -185,17 +203,27 @@ class Runner:
     def _on_reply(self, trial: Trial, slot: Slot, reply: protocol.Reply) -> None:
         for result, checkpoint in reply.reports:
             self._experiment.report(trial, result, checkpoint)
-        if reply.state in (protocol.ENDED, protocol.ENDED_UNCLEAN):
-            keep_actor = self._rules.reuse and reply.state == protocol.ENDED
-            self._slots.give_back(slot, keep_actor)
-            self._experiment.leave(trial)
-            return
-        if reply.state == protocol.RELEASING and slot.is_loose:
-            slot.release()
-            fitting = ray.cluster_resources().get("CPU", 1) // slot.resources.head_cpus
-            self._concurrency = min(self._concurrency, max(fitting, 1))
-        call = ("outcome", ()) if reply.state == protocol.FAILED else self._next_call(trial)
-        self._outbox.append((trial, slot, *call))
+        match reply.state:
+            case protocol.ENDED if self._rules.reuse:
+                self._on_end(trial, slot, keep_actor=True)
+            case protocol.ENDED:
+                if trial.order is None:
+                    self._experiment.stop_trial(trial)  # So that a restore does not repeat it.
+                self._outbox.append((trial, slot, _EXIT, ()))
+            case protocol.ENDED_UNCLEAN:
+                self._cut_off(trial, slot)
+            case protocol.FAILED:
+                self._outbox.append((trial, slot, "outcome", ()))
+            case _:
+                if reply.state == protocol.RELEASING and slot.is_loose and slot.group:
+                    slot.release()
+                    self._released_cpus = slot.resources.head_cpus
+                    self._count_fitting()
+                self._outbox.append((trial, slot, *self._next_call(trial)))
+
+    def _count_fitting(self) -> None:
+        if self._released_cpus:
+            self._fitting = max(ray.cluster_resources().get("CPU", 0) // self._released_cpus, 1)
 
     def _next_call(self, trial: Trial) -> tuple[str, tuple[Any, ...]]:
         if trial.order == SAVE:
@@ -207,6 +235,18 @@ class Runner:
             saves = self._rules.checkpoint_at_end if trial.order == STOP else trial.order == PAUSE
             return "stop", (saves,)
         return "advance", ()
+
+    def _cut_off(self, trial: Trial, slot: Slot) -> None:
+        slot.end_actor()
+        self._keeper.salvage(trial)
+        self._on_end(trial, slot)
+
+    def _on_end(self, trial: Trial, slot: Slot, keep_actor: bool = False) -> None:
+        if trial in self._errors:
+            self._on_failure(trial, slot, self._errors.pop(trial))
+        else:
+            self._slots.give_back(slot, keep_actor)
+            self._experiment.leave(trial)
 
     def _on_failure(self, trial: Trial, slot: Slot, error: Exception) -> None:
         node_was_lost = slot.has_lost_a_node()

@@ -4,8 +4,9 @@ A slot passes from trial to trial. A few more are always asked for, so that the 
 into whatever becomes free, and an autoscaler sees that it would.
 """
 
-import logging
+import math
 import os
+import time
 from typing import Any
 
 from skate import engine
@@ -14,7 +15,7 @@ from skate.tune.resources import PlacementGroupFactory
 
 # The core says nothing when a group whose name begins like this has to wait.
 _SPARE = "__tune_spare"
-_CLEANUP_SECONDS = 60
+_EXIT_SECONDS = 30
 
 
 class Slot:
@@ -24,6 +25,7 @@ class Slot:
         self.group: Any = ray.util.placement_group(resources.bundles, resources.strategy, name)
         self.nodes: list[str] = []
         self.actor: Any = None
+        self.exit_due = math.inf
         self._maker: Any = None
 
     @property
@@ -41,10 +43,15 @@ class Slot:
             self.actor = self._maker.remote()
         return self.actor
 
+    def ask_actor_to_exit(self) -> Any:
+        """Unlike a kill, this lets loggers and files flush in their exit handlers."""
+        self.exit_due = time.monotonic() + _EXIT_SECONDS
+        return self.actor.__ray_terminate__.remote()
+
     def end_actor(self) -> None:
         if self.actor is not None:
             ray.kill(self.actor)
-            self.actor = None
+            self.actor, self.exit_due = None, math.inf
 
     def release(self) -> None:
         if self.group is not None:
@@ -78,9 +85,7 @@ class Slot:
 
 
 class Slots:
-    def __init__(self, needs_cleanup: bool) -> None:
-        # Whether an actor that waits for reuse holds a trainable.
-        self._needs_cleanup = needs_cleanup
+    def __init__(self) -> None:
         # By the reference that resolves when the cluster grants them.
         self.requested: dict[Any, Slot] = {}
         self.free: list[Slot] = []
@@ -119,16 +124,18 @@ class Slots:
             slot = Slot(resources, is_spare=bool(self.taken or self.requested))
             self.requested[slot.group.ready()] = slot
 
+    def kill_overdue(self) -> None:
+        for slot in self.taken:
+            if time.monotonic() > slot.exit_due:
+                slot.end_actor()
+
     def close(self) -> None:
         for slot in list(self.taken):
             self.give_back(slot, keep_actor=False)
         self.want(None, 0)
 
     def _drop(self, slot: Slot) -> None:
-        if self._needs_cleanup and slot.actor is not None:
-            try:
-                ray.get(slot.actor.clean_up.remote(), timeout=_CLEANUP_SECONDS)
-            except ray.exceptions.RayError as error:
-                logging.getLogger("skate.tune").error("A trainable's cleanup failed: %s", error)
+        if slot.actor is not None:
+            ray.wait([slot.ask_actor_to_exit()], timeout=_EXIT_SECONDS)
         slot.end_actor()
         slot.release()

@@ -56,6 +56,8 @@ class TrialWorker:
         if trainable is not None:
             trainable.stop()
 
+    __ray_shutdown__ = clean_up
+
     def _reply(self, act: Callable[[], str], save_first: bool = False) -> Reply:
         host = self._host
         try:

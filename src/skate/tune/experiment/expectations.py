@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from skate.air.constants import AUTOMATIC_METRICS
-from skate.air.metrics import Metrics, flatten, not_reported
+from skate.air.metrics import Metrics, as_number, flatten, not_reported
 
 _SWITCH = "TUNE_DISABLE_STRICT_METRIC_CHECKING"
 
@@ -25,8 +25,11 @@ class Expectations:
         flat = flatten(result)
         if result["done"] and result.keys() <= AUTOMATIC_METRICS:
             return
-        for name in sorted(self._required - flat.keys()):
-            raise ValueError(f"{not_reported(name, flat)}. If it comes later, set {_SWITCH}=1")
+        for name in sorted(self._required):
+            if name not in flat:
+                raise ValueError(f"{not_reported(name, flat)}. If it comes later, set {_SWITCH}=1")
+            if flat[name] is not None and as_number(flat[name]) is None:
+                raise ValueError(f"The metric {name!r} is {flat[name]!r}; report a single number")
         for name in sorted(self._wanted - flat.keys()):
             logging.getLogger("skate.tune").warning(
                 "A stopping rule cannot apply yet. %s", not_reported(name, flat)

@@ -12,14 +12,12 @@ from skate.air.config import FailureConfig
 from skate.air.metrics import Metrics, flatten
 from skate.tune.experiment.expectations import Expectations
 from skate.tune.experiment.naming import Naming
-from skate.tune.experiment.table import PAUSE_UNSAVED, SAVE, Event, Table
+from skate.tune.experiment.table import PAUSE, PAUSE_UNSAVED, SAVE, STOP, Event, Table
 from skate.tune.experiment.trial import Trial
 from skate.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from skate.tune.search.source import Source
 from skate.tune.stopper import Stopper
 from skate.tune.trees import Config
-
-STOP, PAUSE = TrialScheduler.STOP, TrialScheduler.PAUSE
 
 # For schedulers that compare trials side by side, so many are made before they can run.
 _PENDING_AHEAD = 200
@@ -40,11 +38,12 @@ class Experiment:
         expectations: Expectations,
         failures: FailureConfig,
         can_save: bool,
+        saves_at_end: bool,
     ) -> None:
         self.table, self.source = table, source
         self._scheduler, self._stopper = scheduler, stopper
         self._naming, self._expectations = naming, expectations
-        self._failures, self._can_save = failures, can_save
+        self._failures, self._can_save, self._saves_at_end = failures, can_save, saves_at_end
         # Whether any result can change what its trial does next.
         self.is_steered = stopper is not None or type(scheduler) is not FIFOScheduler
         self._works_ahead = source.is_blind and type(scheduler) not in (
@@ -94,7 +93,7 @@ class Experiment:
     def fail(self, trial: Trial, traceback: str, pickled: bytes, node_was_lost: bool) -> None:
         is_free = node_was_lost and trial.num_lost_nodes < _FREE_NODE_LOSSES
         allowed = self._failures.max_failures
-        is_over = trial.order == STOP or trial.last_result.get("done")
+        is_over = self._is_over(trial)
         if is_over and node_was_lost:
             self.leave(trial)
         elif not is_over and (is_free or allowed < 0 or trial.num_failures < allowed):
@@ -106,7 +105,8 @@ class Experiment:
         return self._stopper is not None and self._stopper.stop_all()
 
     def wind_down(self) -> None:
-        self._has_more = False
+        # Time is up, so no trial is to run again for the sake of its last checkpoint.
+        self._has_more = self._saves_at_end = False
         for trial in self.table.live():
             self.stop_trial(trial)
 
@@ -128,7 +128,7 @@ class Experiment:
     def resume(self, unfinished: bool, errored: bool, restart_errored: bool) -> None:
         """Deal with the trials that an earlier driver left."""
         for trial in list(self.table.running.values()):
-            if trial.order in (STOP, PAUSE, PAUSE_UNSAVED) or trial.last_result.get("done"):
+            if trial.order in (PAUSE, PAUSE_UNSAVED) or self._is_over(trial):
                 self.leave(trial)
             else:
                 self.record("requeue", trial.trial_id)
@@ -168,6 +168,13 @@ class Experiment:
         others_wait = self.table.pending or self.table.paused
         return bool(others_wait and (self._can_save or trial.resume_from))
 
+    def _is_over(self, trial: Trial) -> bool:
+        """Whether a trial that was cut off had nothing left to do, not even to save."""
+        result = trial.last_result
+        is_saved = trial.resume_from is not None and trial.resume_from[1] is result
+        owes_checkpoint = self._saves_at_end and result and not is_saved
+        return result.get("done") or (trial.order == STOP and not owes_checkpoint)
+
     def _add(self) -> bool:
         if not self.trials_to_come > 0:
             return False
@@ -184,12 +191,18 @@ class Experiment:
     def _apply(self, event: Event) -> None:
         self.event_count += 1
         self.table.apply(event)
-        if not self._is_replaying:
-            self.observe(event)
-        kind, scheduler = event[0], self._scheduler
+        try:
+            if not self._is_replaying:
+                self.observe(event)
+        finally:
+            # Even if a callback fails, since a replay counts on the answers being in the journal.
+            self._react(event)
+
+    def _react(self, event: Event) -> None:
+        kind = event[0]
         if kind == "lull":
             self._is_lull = True
-            scheduler.on_no_more_trials(self)
+            self._scheduler.on_no_more_trials(self)
         elif kind == "report":
             if event[2] is not None and (self.is_steered or not self.source.is_blind):
                 self._judge(self.table.by_id[event[1]], event[2])
@@ -201,6 +214,7 @@ class Experiment:
         match kind:
             case "add":
                 self._is_lull = False
+                self._naming.reserve(trial.folder.name)
                 if self._is_replaying and tell:
                     source.suggest_again(trial.trial_id, trial.evaluated_params)
                 scheduler.on_trial_add(self, trial)
@@ -224,7 +238,8 @@ class Experiment:
 
     def _judge(self, trial: Trial, result: Metrics) -> None:
         flat = flatten(result)
-        if (self._stopper and self._stopper(trial.trial_id, result)) or result["done"]:
+        is_last = result["done"] or result["training_iteration"] >= trial.last_iteration
+        if (self._stopper and self._stopper(trial.trial_id, result)) or is_last:
             decision = STOP
         else:
             decision = self._scheduler.on_trial_result(self, trial, flat)

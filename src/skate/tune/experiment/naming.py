@@ -34,8 +34,10 @@ class Naming:
             folder = folder_name(f"{trial.name}_{tag}")
         if folder in self._taken:
             folder += f"_{trial.trial_id}"
-        self._taken.add(folder)
         return trial.name, tag, folder
+
+    def reserve(self, folder: str) -> None:
+        self._taken.add(folder)
 
 
 def folder_name(text: str) -> str:

@@ -16,9 +16,11 @@ from skate.tune.trees import Config
 
 Event = tuple[Any, ...]
 
-# Orders, besides a scheduler's STOP and PAUSE.
-SAVE = "SAVE"
+# Orders. The first two are also a scheduler's answers.
+STOP = "STOP"
+PAUSE = "PAUSE"
 PAUSE_UNSAVED = "PAUSE_UNSAVED"
+SAVE = "SAVE"
 
 _TRACEBACKS_KEPT = 20
 
@@ -118,7 +120,8 @@ class Table:
             trial.last_result = {**trial.last_result, "done": True}
 
     def _on_retry(self, trial_id: str, traceback: str, node_was_lost: bool) -> None:
-        trial = self._move(trial_id, Trial.PENDING)
+        self._on_requeue(trial_id)
+        trial = self.by_id[trial_id]
         trial.tracebacks = [*trial.tracebacks[-_TRACEBACKS_KEPT:], traceback]
         trial.num_lost_nodes += node_was_lost
         trial.num_failures += not node_was_lost
@@ -130,6 +133,8 @@ class Table:
         trial.pickled_error = pickled_error
 
     def _on_requeue(self, trial_id: str) -> None:
+        if (trial := self.by_id[trial_id]).order == STOP:
+            trial.last_iteration = trial.last_result["training_iteration"]
         self._move(trial_id, Trial.PENDING)
 
     def _on_revive(self, trial_id: str, from_scratch: bool) -> None:

@@ -1,5 +1,6 @@
 """One config, and how far it has come."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,8 @@ class Trial:
         self.status = self.PENDING
         # What the scheduler or stopper wants of a running trial, once it next reports.
         self.order: str | None = None
+        # Where it had been stopped, if it has to run again to get its final checkpoint.
+        self.last_iteration = math.inf
         self.last_result: Metrics = {}
         self.retention = Retention(checkpoint_config)
         # Its own latest checkpoint, or the one that it was told to exploit.

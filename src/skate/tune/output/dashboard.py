@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from skate.air.metrics import SCALARS, Metrics, lookup, score
+from skate.air.metrics import SCALARS, Metrics, as_number, lookup, score
 from skate.engine import kv, ray
 from skate.tune.experiment.table import Table
 from skate.tune.experiment.trial import Trial
@@ -123,23 +123,16 @@ class Dashboard(Output):
             "name": _plain(trial.name),
             "status": trial.status,
             "parameters": {name: _plain(value) for name, value in parameters},
-            "seconds": _number(last.get("time_total_s")),
+            "seconds": as_number(last.get("time_total_s")),
             # Each row is the iteration, and then the metrics.
-            "rows": [[_number(lookup(result, name)) for name in names] for result in results],
+            "rows": [[as_number(lookup(result, name)) for name in names] for result in results],
             "error": trial.tracebacks[-1][-_TRACEBACK:] if trial.tracebacks else None,
         }
 
     def _score(self, trial: Trial) -> float:
         if not self._metric or not self._mode:
             return -math.inf
-        return score(_number(lookup(trial.last_result, self._metric)), self._mode)
-
-
-def _number(value: Any) -> float | None:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
+        return score(lookup(trial.last_result, self._metric), self._mode)
 
 
 def _plain(value: Any) -> Any:

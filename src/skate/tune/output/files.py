@@ -10,17 +10,15 @@ import os
 import shutil
 import tempfile
 import time
-from numbers import Real
 from typing import Any
 
 from skate.air import constants
 from skate.air.metrics import Metrics, flatten, to_json
 from skate.tune.experiment.trial import Trial
-from skate.tune.output import tensorboard
 from skate.tune.output.observers import Output
+from skate.tune.output.tensorboard import EventFormat, event_format
 from skate.tune.trees import Config, map_leaves
 
-_NOT_CHARTED = constants.AUTOMATIC_METRICS - {"time_this_iter_s", "time_total_s"}
 _BATCH_SIZE = 1000
 _LARGE_ARRAY = 8192
 
@@ -30,7 +28,7 @@ class TrialFiles(Output):
         self, histories: dict[str, list[Metrics]], created_at: float, upload_period: float
     ) -> None:
         self._histories = histories
-        self._events_file = tensorboard.file_name(created_at)
+        self._events = event_format(created_at)
         self._open: dict[Trial, _Log] = {}
         self._upload_period = upload_period
         self._upload_due = time.monotonic() + upload_period
@@ -86,13 +84,13 @@ class TrialFiles(Output):
             os.makedirs(trial.local_path, exist_ok=True)
             history = self._histories.pop(trial.trial_id, [])
             is_restart = not trial.last_result
-            self._open[trial] = _Log(trial, [] if is_restart else history, self._events_file)
+            self._open[trial] = _Log(trial, [] if is_restart else history, self._events)
         return self._open[trial]
 
 
 class _Log:
-    def __init__(self, trial: Trial, results: list[Metrics], events_file: str) -> None:
-        self._trial, self.results, self._events_file = trial, results, events_file
+    def __init__(self, trial: Trial, results: list[Metrics], events: EventFormat | None) -> None:
+        self._trial, self.results, self._events = trial, results, events
         # Those of the first result.
         self._columns: list[str] = []
         self._has_changed = False
@@ -115,9 +113,9 @@ class _Log:
         lines = (_line({**result, "config": configs[id(result["config"])]}) for result in results)
         self.write(constants.EXPR_RESULT_FILE, b"".join(lines), is_first)
         self.write(constants.EXPR_PROGRESS_FILE, self._csv(rows), is_first)
-        events = [tensorboard.header(time.time(), self._trial.evaluated_params)] * is_first
-        events += map(_scalars, rows)
-        self.write(self._events_file, b"".join(events), is_first)
+        if events := self._events:
+            header = events.header(self._trial.evaluated_params) if is_first else b""
+            self.write(events.file_name, header + events.scalars(rows), is_first)
 
     def upload(self) -> None:
         trial = self._trial
@@ -146,14 +144,3 @@ def _brief(config: Config) -> Any:
 
 def _line(value: object) -> bytes:
     return (to_json(value) + "\n").encode()
-
-
-def _scalars(row: Metrics) -> bytes:
-    values = [
-        (name, value)
-        for name, value in row.items()
-        if name not in _NOT_CHARTED and isinstance(value, float | int | Real)
-    ]
-    step = row.get("timesteps_total") or row["training_iteration"]
-    now = row["timestamp"] if isinstance(row["timestamp"], float | int) else time.time()
-    return tensorboard.scalars(now, int(step), values)  # type: ignore[arg-type]

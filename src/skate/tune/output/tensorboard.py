@@ -1,88 +1,77 @@
 """TensorBoard's event files: scalars, and the parameters for its HParams view.
 
-The few messages are encoded here because every library that writes them imports PyTorch or
-TensorFlow if it can, and starts a thread for each file. Field numbers are those of TensorBoard's
-event.proto, summary.proto and hparams/plugin_data.proto.
+They are made of TensorBoard's own messages. A `SummaryWriter`, whether tensorboardX's or PyTorch's,
+imports PyTorch, and with its thread costs several times as much as all the rest of a short trial.
 """
 
-import functools
-import math
-import struct
+import io
+import logging
+import time
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
+from skate.air.constants import AUTOMATIC_METRICS
+from skate.air.metrics import Metrics, as_number
 from skate.extras import import_from_extra
 
-_FLOAT, _DOUBLE = struct.Struct("<f").pack, struct.Struct("<d").pack
-_LENGTH, _CHECKSUM = struct.Struct("<Q").pack, struct.Struct("<I").pack
+_NOT_CHARTED = AUTOMATIC_METRICS - {"time_this_iter_s", "time_total_s"}
 
 
-def file_name(created_at: float) -> str:
-    return f"events.out.tfevents.{int(created_at)}.skate"
+class EventFormat:
+    def __init__(self, created_at: float) -> None:
+        import_from_extra("tensorboard", "tune")
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        self._event, self._plugin_data, self._writer = Event, HParamsPluginData, RecordWriter
+        self.file_name = f"events.out.tfevents.{int(created_at)}.skate"
+
+    def header(self, parameters: Mapping[str, Any]) -> bytes:
+        content = self._plugin_data()
+        content.session_start_info.SetInParent()
+        for name, value in parameters.items():
+            entry = content.session_start_info.hparams[_text(name)]
+            if isinstance(value, bool):
+                entry.bool_value = value
+            elif isinstance(value, Real) and (number := as_number(value)) is not None:
+                entry.number_value = number
+            else:
+                entry.string_value = _text(value)
+        start = self._event(wall_time=time.time())
+        plugin = start.summary.value.add(tag="_hparams_/session_start_info").metadata.plugin_data
+        plugin.plugin_name, plugin.content = "hparams", content.SerializeToString()
+        return self._framed([self._event(file_version="brain.Event:2"), start])
+
+    def scalars(self, rows: Iterable[Metrics]) -> bytes:
+        return self._framed(map(self._scalars, rows))
+
+    def _scalars(self, row: Metrics) -> Any:
+        step = as_number(row.get("timesteps_total") or row["training_iteration"]) or 0
+        now = as_number(row["timestamp"]) or time.time()
+        event = self._event(wall_time=now, step=int(step) if abs(step) < 2**63 else 0)
+        for name, value in row.items():
+            if name not in _NOT_CHARTED and isinstance(value, float | int | Real):
+                event.summary.value.add(
+                    tag=f"ray/tune/{_text(name)}", simple_value=as_number(value)
+                )
+        return event
+
+    def _framed(self, events: Iterable[Any]) -> bytes:
+        writer = self._writer(file := io.BytesIO())
+        for event in events:
+            writer.write(event.SerializeToString())
+        return file.getvalue()
 
 
-def header(now: float, parameters: Mapping[str, Any]) -> bytes:
-    entries = b"".join(
-        _field(1, _field(1, _text(name)) + _field(2, _any_value(value)))
-        for name, value in parameters.items()
-    )
-    plugin = _field(1, b"hparams") + _field(2, _field(3, entries))
-    value = _field(1, b"_hparams_/session_start_info") + _field(9, _field(1, plugin))
-    return _event(now, 0, _field(3, b"brain.Event:2")) + _event(now, 0, _field(5, _field(1, value)))
+def event_format(created_at: float) -> EventFormat | None:
+    try:
+        return EventFormat(created_at)
+    except ModuleNotFoundError as error:
+        logging.getLogger("skate.tune").warning("No TensorBoard logs are written: %s", error)
+        return None
 
 
-def scalars(now: float, step: int, values: Iterable[tuple[str, float]]) -> bytes:
-    parts = []
-    for name, value in values:
-        try:
-            parts.append(_scalar_prefix(name) + _FLOAT(value))
-        except (OverflowError, struct.error):
-            parts.append(_scalar_prefix(name) + _FLOAT(math.inf if value > 0 else -math.inf))
-    return _event(now, step, _field(5, b"".join(parts)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _scalar_prefix(name: str) -> bytes:
-    return _field(1, _field(1, _text(f"ray/tune/{name}")) + b"\x15" + bytes(4))[:-4]
-
-
-def _any_value(value: Any) -> bytes:
-    if isinstance(value, bool):
-        return bytes((0x20, value))
-    if isinstance(value, int | float) and abs(value) < 1e300:
-        return b"\x11" + _DOUBLE(value)
-    return _field(3, _text(str(value)))
-
-
-def _event(now: float, step: int, body: bytes) -> bytes:
-    message = b"\x09" + _DOUBLE(now) + b"\x10" + _varint(step % 2**64) + body
-    return _framed_length(len(message)) + message + _checksum(message)
-
-
-@functools.lru_cache(maxsize=256)
-def _framed_length(length: int) -> bytes:
-    return _LENGTH(length) + _checksum(_LENGTH(length))
-
-
-def _checksum(data: bytes) -> bytes:
-    crc = _crc32c()(data)
-    return _CHECKSUM(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-@functools.cache
-def _crc32c() -> Any:
-    return import_from_extra("google_crc32c", "tune").value
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes((number << 3 | 2,)) + _varint(len(content)) + content
-
-
-def _text(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
-def _varint(number: int) -> bytes:
-    if number < 128:
-        return bytes((number,))
-    return bytes((number & 127 | 128,)) + _varint(number >> 7)
+def _text(value: object) -> str:
+    return str(value).encode(errors="replace").decode()

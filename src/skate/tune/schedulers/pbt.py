@@ -108,8 +108,9 @@ class PopulationBasedTraining(RankingScheduler):
 
     def choose_trial_to_run(self, tune_controller: Controller) -> Trial | None:
         table = tune_controller.table
-        waiting = (*table.pending.values(), *table.paused.values())
-        ready = [trial for trial in waiting if not self._member(trial).is_waiting]
+        # One that failed on its way to the end of a round is pending, and must get there again.
+        ready = [*table.pending.values()]
+        ready += (trial for trial in table.paused.values() if not self._member(trial).is_waiting)
         return min(ready, key=lambda trial: self._member(trial).perturbed_at, default=None)
 
     def explore(self, config: Config) -> Config:
