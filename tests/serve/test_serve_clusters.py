@@ -15,6 +15,7 @@ from support import MOMENT, PATIENCE, is_running, kill, wait_until
 import skate as ray
 from skate import serve
 from skate.serve.exceptions import RayServeException
+from skate.serve.traffic import gateway
 from skate.serve.traffic.protocol import NAMESPACE
 
 
@@ -56,7 +57,9 @@ def test_proxies_share_a_port_restart_and_leave_nothing_at_shutdown(start_runtim
     assert not ray.available_resources().get("GPU")
     name = f"SERVE_PROXY_ACTOR-{ray.get_runtime_context().get_node_id()}-0"
     wait_until(lambda: list(serve.status().proxies.values()) == ["HEALTHY"], "both listen")
-    kill(pid_of(ray.get_actor(name, NAMESPACE)))
+    kill(proxy := pid_of(ray.get_actor(name, NAMESPACE)))
+    # Its socket takes connections until its last thread has ended.
+    wait_until(lambda: not os.path.exists(f"/proc/{proxy}"), "it has been reaped")
     with Traffic(port) as traffic:
         kill(pid_of(controller()))
         serve.status()
@@ -70,6 +73,19 @@ def test_proxies_share_a_port_restart_and_leave_nothing_at_shutdown(start_runtim
     assert not serve.status().applications
     with pytest.raises(ConnectionRefusedError):
         fetch(port)
+
+
+def test_a_client_that_never_finishes_its_headers_is_dropped(start_runtime):
+    start_runtime()
+    serve.start(http_options={"port": (port := free_port()), "num_processes": 1})
+    proxy = ray.get_actor(
+        f"SERVE_PROXY_ACTOR-{ray.get_runtime_context().get_node_id()}-0", NAMESPACE
+    )
+    ray.get(proxy.__ray_call__.remote(lambda _: setattr(gateway, "STALL_SECONDS", 0.1)))
+    for sent in (b"", b"GET / HTTP/1.1\r\nHo"):
+        with socket.create_connection(("127.0.0.1", port), PATIENCE) as sock:
+            sock.sendall(sent)
+            assert not sock.recv(1)
 
 
 def test_a_handle_starts_no_runtime_after_its_own_has_ended(start_runtime):

@@ -5,9 +5,12 @@ import hashlib
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 import pytest
 from serve_support import fetch
 from starlette.responses import PlainTextResponse, StreamingResponse
@@ -35,6 +38,7 @@ def test_results_become_responses(http):
         "bytes": lambda: b"\xff",
         "none": lambda: None,
         "json": lambda: {"a": np.float32(1.5), "b": Point(np.arange(2)), "c": (True, {3})},
+        "rare": lambda: {np.int64(1): [Decimal("1.5"), Path("/a"), pd.DataFrame({"a": [2]})]},
         "response": lambda: PlainTextResponse("made", 201, {"x-own": "1"}),
         "generator": count,
         "large": lambda: b"x" * (3 * MIB + 1),
@@ -44,6 +48,7 @@ def test_results_become_responses(http):
     assert http.get("/bytes").content == b"\xff"
     assert http.get("/none").content == b""
     assert http.get("/json").json() == {"a": 1.5, "b": {"x": [0, 1]}, "c": [True, [3]]}
+    assert http.get("/rare").json() == {"1": [1.5, "/a", [{"a": 2}]]}
     made = http.get("/response", headers={"x-request-id": "mine"})
     assert (made.status_code, made.text) == (201, "made")
     assert (made.headers["x-own"], made.headers["x-request-id"]) == ("1", "mine")
@@ -102,9 +107,10 @@ def test_bodies_of_any_size_arrive_whole_and_a_huge_one_is_refused(http, port):
     with connect(port, endless) as sock, pytest.raises(ConnectionError):
         for _ in range(200):
             sock.sendall(b"100000\r\n" + bytes(MIB) + b"\r\n")
-    with connect(port, "GET / HTTP/1.1\nX: ") as sock, pytest.raises(ConnectionError):
-        for _ in range(200):
-            sock.sendall(b"x" * MIB)
+    for unfinished in ("GET / HTTP/1.1\nX: ", endless + "0\nTrailer: "):
+        with connect(port, unfinished) as sock, pytest.raises(ConnectionError):
+            for _ in range(200):
+                sock.sendall(b"x" * MIB)
     assert http.post("/").status_code == 200
 
 
@@ -158,7 +164,8 @@ def test_a_slow_handler_slows_the_upload(http, port):
                 sock.sendall(bytes(MIB))
 
 
-def test_a_disconnection_cancels_the_request_and_the_calls_that_it_made(http, port, runs):
+@pytest.mark.parametrize("rest", ["\n", "Transfer-Encoding: chunked\n\n2\nhi\n"])
+def test_a_disconnection_cancels_the_request_and_the_calls_that_it_made(http, port, runs, rest):
     @serve.deployment
     async def inner():
         runs.write("started")
@@ -178,9 +185,26 @@ def test_a_disconnection_cancels_the_request_and_the_calls_that_it_made(http, po
             await asyncio.sleep(PATIENCE * 2)
 
     serve.run(Outer.bind(inner.bind()))
-    with connect(port, "GET / HTTP/1.1\nHost: x\n\n"):
+    with connect(port, "POST / HTTP/1.1\nHost: x\n" + rest):
         runs.wait_for(1)
     assert runs.wait_for(2) == ["started", "cancelled"]
+
+
+def test_a_request_can_be_passed_through_a_handle(http):
+    @serve.deployment
+    async def inner(request):
+        return [await request.json(), request.headers["x-own"], request.query_params["q"]]
+
+    @serve.deployment
+    class Outer:
+        def __init__(self, inner):
+            self.inner = inner
+
+        async def __call__(self, request):
+            return await self.inner.remote(request)
+
+    serve.run(Outer.bind(inner.bind()))
+    assert http.post("/?q=3", json=1, headers={"x-own": "2"}).json() == [1, "2", "3"]
 
 
 def test_overload_is_refused_at_once(http, port, gate):

@@ -1,5 +1,6 @@
 """What is checked before anything runs, and local testing, which needs no runtime."""
 
+import numpy as np
 import pytest
 
 import skate as ray
@@ -20,6 +21,8 @@ from skate.serve.schema import parse_config
         ({"user_config": {1, 2}}, "user_config"),
         ({"ray_actor_options": {"max_restarts": 1}}, "max_restarts"),
         ({"placement_group_bundles": [{"CPU": 0.5}]}, "placement_group_bundles"),
+        ({"user_config": {"big": 2**70}}, "user_config"),
+        ({"ray_actor_options": {"runtime_env": {"env_vars": {"THREADS": 4}}}}, "THREADS"),
         ({"version": "1"}, "version"),
         ({"gang_scheduling_config": {"gang_size": 2}}, "gang_scheduling_config"),
     ],
@@ -38,6 +41,7 @@ def test_options_replace_and_can_be_read():
         None,
         7,
     )
+    assert fixed.options(user_config={1: np.float64(0.5)}).user_config == {1: 0.5}
     with pytest.raises(RuntimeError, match="bind"):
         fixed()
 
@@ -51,6 +55,9 @@ def test_options_replace_and_can_be_read():
         ({"route_prefix": "/b/"}, "route_prefix"),
         ({"import_path": "nothing"}, "import_path"),
         ({"runtime_env": {"working_dir": "."}}, "URI"),
+        ({"runtime_env": {"envvars": {}}}, r"applications\[1\].runtime_env.*envvars"),
+        ({"runtime_env": {"env_vars": {"THREADS": 4}}}, "THREADS"),
+        ({"deployments": [{"name": "D", "ray_actor_options": {"runtime_env": {"x": 1}}}]}, "`x`"),
         ({"deployments": [{"num_replicas": 2}]}, "name"),
         ({"deployments": [{"name": "D", "replicas": 2}]}, r"applications\[1\].*D.*replicas"),
     ],

@@ -23,7 +23,9 @@ def run(*arguments):
 
 def test_no_request_fails_under_wrk():
     require(shutil.which("wrk"), "wrk")
-    assert run("benchmarks/cases/serve_drill.py", "3").count("'failed': 0") == 4
+    # A loaded machine may hold up any request, so here only one that hangs counts as stalled.
+    output = run("benchmarks/cases/serve_drill.py", "--updates", "3", "--stall", "20")
+    assert output.count(" 0 failed") == 6
 
 
 def test_the_model_example_batches_and_finds_the_nearest_sentence():

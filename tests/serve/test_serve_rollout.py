@@ -16,7 +16,7 @@ from skate.serve.control.scaling import Scaler
 
 
 def version(code, **options):
-    return Version.of(code, [], resolve_options(options, "test"))
+    return Version.of(code, [], [], resolve_options(options, "test"))
 
 
 class World:
@@ -42,7 +42,9 @@ class World:
     def tick(self):
         self.now += 0.1
         room = self.room()
-        self.app.arrange(self.now, lambda: room)
+        actions = self.app.arrange(self.now, lambda: room)
+        owners = {id: name for name, r in self.app.rollouts.items() for id in r.replicas}
+        self.pending += [(owners[action.replica.id], action) for action in actions]
         for name, rollout in self.app.rollouts.items():
             if goal := rollout.goal:
                 rollout.scale(goal.config.num_replicas)
@@ -78,7 +80,7 @@ class World:
         return False
 
     def restart_controller(self):
-        self.app = msgspec.json.decode(msgspec.json.encode(self.app), type=App)
+        self.app = msgspec.msgpack.decode(msgspec.msgpack.encode(self.app), type=App)
         self.pending = [(n, a) for n, r in self.app.rollouts.items() for a in r.recover()]
 
     def settle(self, check=lambda: None):
@@ -153,6 +155,51 @@ def test_a_renamed_deployment_gets_the_room_of_the_one_that_it_replaces():
     assert (world.app.entry, list(world.app.rollouts)) == (("/", "New"), ["New"])
 
 
+@pytest.mark.parametrize("cpus", [6, 7, 20])
+@pytest.mark.parametrize("top", ["Top", "NewTop", None])
+def test_a_deployment_outlasts_the_replicas_that_call_it(top, cpus):
+    world = World(App("app"), cpus)
+    world.deploy(("Low", "a"), ("Mid", "b", "Low"), ("Top", "c", "Mid"), num_replicas=2)
+    world.settle()
+
+    def check():
+        for replica in world.replicas():
+            assert all(not world.app.rollouts[name].deleting for name in replica.calls)
+
+    if top:
+        parts = ("NewLow", "d"), ("NewMid", "e", "NewLow"), (top, "f", "NewMid")
+        world.deploy(*parts, num_replicas=2)
+        assert world.settle(check) == ("RUNNING", "")
+    else:
+        world.app.delete()
+        world.settle(check)
+    assert world.app.rollouts.keys() == ({"NewLow", "NewMid", top} if top else set())
+
+
+def test_routers_keep_the_old_queue_limit_until_a_version_is_rolled_out():
+    world = World(App("app"), cpus=4)
+    world.deploy(("D", "first"), max_queued_requests=100)
+    world.settle()
+    rollout, limits = world.app.rollouts["D"], set()
+    world.deploy(("D", "bad"), max_queued_requests=1)
+    world.settle(lambda: limits.add(rollout.in_force().config.max_queued_requests))
+    assert limits == {100}
+    world.deploy(("D", "first"), max_queued_requests=1)
+    world.settle()
+    assert rollout.in_force().config.max_queued_requests == 1
+
+
+def test_a_config_brings_back_an_application_that_is_half_deleted():
+    world = World(App("app"), cpus=4)
+    world.deploy(("Callee", "a"), ("Caller", "b", "Callee"))
+    world.settle()
+    world.app.delete()
+    world.app.building, world.app.deleting = True, False
+    assert world.settle()[0] == "DEPLOYING"
+    world.deploy(("Callee", "a"), ("Caller", "b", "Callee"))
+    assert world.settle()[0] == "RUNNING"
+
+
 def test_three_failed_checks_in_a_row_stop_a_replica():
     rollout = Rollout("D", version("one"), target=1)
     ((_, replica, _),) = rollout.step(0, lambda: Room({"CPU": 1}, ["n"]), lambda: "r")
@@ -176,9 +223,9 @@ def test_scaling_follows_the_load_after_its_delays():
 
 
 def test_the_first_format_of_checkpoint_opens():
-    checkpoint = Path(__file__).with_name("checkpoint-1.json").read_bytes()
+    checkpoint = Path(__file__).with_name("checkpoint-1.msgpack").read_bytes()
     rollout = store.decode(checkpoint).apps["default"].rollouts["Model"]
-    assert rollout.good.config.user_config == {"k": 1}
+    assert rollout.good.config.user_config == {"k": 1, 2: "two"}
     assert [replica.state for replica in rollout.replicas.values()] == [RUNNING] * 2
     with pytest.raises(ValueError, match="format 99"):
-        store.decode(checkpoint.replace(b'"format": 1', b'"format": 99'))
+        store.decode(msgspec.msgpack.encode({"format": 99}))

@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from serve_support import (
@@ -76,6 +77,35 @@ def test_a_new_config_or_count_restarts_nothing_and_a_bad_config_is_undone(port)
             declare(name="Other")
     assert set(traffic.answers) == {"one", "two"}
     assert pids("Says") < serving
+
+
+def test_requests_queued_for_one_ingress_go_to_the_next(port, gate):
+    @serve.deployment(max_ongoing_requests=1)
+    def first():
+        gate.pass_through()
+        return "first"
+
+    serve.run(first.bind())
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(fetch, port) for _ in range(3)]
+        gate.wait_for_arrivals()
+        serve.run_many([serve.RunTarget(Says.bind("next"))], wait_for_applications_running=False)
+        wait_until(lambda: sum(call.done() for call in calls) == 2, "the queued are answered")
+        gate.open()
+    assert sorted(call.result() for call in calls) == [(200, "first"), (200, "next"), (200, "next")]
+
+
+def test_the_long_poll_carries_no_setting_and_a_router_asks_for_its_limit():
+    def published():
+        return ray.get(controller().watch.remote(("default", "Says"), None))[1]
+
+    declare(user_config="one")
+    (member,), version, failure = published()
+    assert member._fields == ("id", "actor", "capacity") and not failure
+    declare(user_config="secret", max_queued_requests=77)
+    assert published()._replace(version=version) == ((member,), version, "")
+    assert published().version != version
+    assert ray.get(controller().queue_limit.remote(("default", "Says"))).size == 77
 
 
 def test_with_no_room_a_replica_is_replaced_in_place_and_requests_wait(port, gate):

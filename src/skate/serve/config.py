@@ -4,11 +4,13 @@ import enum
 import json
 import logging
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from skate.engine import NAME
 from skate.typed_input import convert
 
 Count = Annotated[int, Meta(ge=0)]
@@ -171,11 +173,29 @@ def merge_options(base: Mapping[str, Any], changes: Mapping[str, Any], what: str
         merged["autoscaling_config"] = None
     merged = {name: value for name, value in merged.items() if value is not None}
     try:
-        json.dumps(merged.get("user_config"))
-    except (TypeError, ValueError) as error:
+        if "user_config" in merged:
+            merged["user_config"] = _storable(merged["user_config"])
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{what}: `user_config` must be JSON: {error}") from None
-    resolve_options(merged, what)
+    check_runtime_env(resolve_options(merged, what).ray_actor_options.runtime_env, what)
     return merged
+
+
+def _storable(value: Any) -> Any:
+    """Return JSON data in plain types, which the status can show and the checkpoint can hold."""
+    json.dumps(value)
+    value = msgspec.to_builtins(value, enc_hook=lambda subclass: json.loads(json.dumps(subclass)))
+    msgspec.json.encode(value)
+    msgspec.msgpack.encode(value)
+    return value
+
+
+def check_runtime_env(environment: dict[str, Any] | None, what: str) -> None:
+    if environment:
+        try:
+            import_module(f"{NAME}.runtime_env").RuntimeEnv(**environment)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise ValueError(f"{what}: {error}") from None
 
 
 def resolve_options(options: Mapping[str, Any], what: str) -> DeploymentConfig:

@@ -11,6 +11,7 @@ from skate.serve.traffic import home
 from skate.serve.traffic.calls import Call
 from skate.serve.traffic.directory import Directory, find_controller, session
 from skate.serve.traffic.protocol import Key, is_stored, pack, unpack, unpack_async
+from skate.serve.traffic.responses import PortableRequest
 from skate.serve.traffic.router import Router
 
 T = TypeVar("T")
@@ -164,7 +165,7 @@ class DeploymentHandle(Generic[T]):
             router = self._router[0] = router_for((self.app_name, self.deployment_name))
         late = False
         for value in (*args, *kwargs.values()):
-            late = late or isinstance(value, DeploymentResponse)
+            late = late or isinstance(value, DeploymentResponse) or _is_request(value)
         work = (self._method, self._stream, None if late else pack((args, kwargs)))
         call = Call(router, context.request.get(), self._model_id, work)
         if late:
@@ -187,8 +188,14 @@ class DeploymentHandle(Generic[T]):
         return f"DeploymentHandle(deployment={self.deployment_name!r})"
 
 
+def _is_request(value: object) -> bool:
+    return type(value).__module__ == "starlette.requests" and hasattr(value, "body")
+
+
 async def _submit_when_ready(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     async def value_of(argument: Any) -> Any:
+        if _is_request(argument):
+            return await PortableRequest.of(argument)
         return await argument if isinstance(argument, DeploymentResponse) else argument
 
     try:

@@ -10,7 +10,7 @@ from skate.serve.control.build import build
 from skate.serve.deployment import Application
 from skate.serve.traffic import home
 from skate.serve.traffic.directory import Directory
-from skate.serve.traffic.protocol import Key, Member, Membership
+from skate.serve.traffic.protocol import Key, Member, Membership, QueueLimit
 from skate.serve.traffic.replica import Replica
 from skate.serve.traffic.router import Router
 from skate.serve.traffic.servable import Servable
@@ -26,6 +26,9 @@ class _OneReplica(Directory):
     async def follow(self, key: Key) -> AsyncIterator[Any]:
         yield self._membership
         await asyncio.Event().wait()
+
+    async def queue_limit(self, key: Key) -> QueueLimit:
+        return QueueLimit()
 
     async def report(self, key: Key, router: bytes, load: float, queued: int, new: int) -> None:
         """There is no controller to tell."""

@@ -12,6 +12,7 @@ from skate.serve.config import (
     ProxyLocation,
     Section,
     check_route_prefix,
+    check_runtime_env,
     merge_options,
 )
 from skate.typed_input import convert
@@ -27,14 +28,13 @@ class ServeApplicationSchema(Section, omit_defaults=True):
     args: dict[str, Any] = msgspec.field(default_factory=dict)
     deployments: list[dict[str, Any]] = msgspec.field(default_factory=list)
     logging_config: LoggingConfig | None = None
+    external_scaler_enabled: bool = False
 
     def __post_init__(self) -> None:
+        if self.external_scaler_enabled:
+            raise ValueError("skate does not support `external_scaler_enabled`")
         check_route_prefix(self.route_prefix)
         split_import_path(self.import_path)
-        env = self.runtime_env
-        for path in (env.get("working_dir"), *(env.get("py_modules") or ())):
-            if path and "://" not in str(path):
-                raise ValueError(f"runtime_env has the local path {path!r}; use a URI")
         for index, deployment in enumerate(self.deployments):
             if not isinstance(deployment.get("name"), str):
                 raise ValueError(f"deployments[{index}] needs a `name`")
@@ -68,14 +68,27 @@ def parse_config(data: Any, what: str) -> ServeDeploySchema:
     """Check all of a config file that can be checked without importing its applications."""
     config = convert(data, ServeDeploySchema, what)
     for index, app in enumerate(config.applications):
+        _check_environment(app.runtime_env, f"{what}: applications[{index}].runtime_env")
         for name, options in app.overrides().items():
+            where = f"{what}: applications[{index}], deployment {name}"
             if "autoscaling_config" in options:
                 # Its bounds may lean on a `num_replicas="auto"` in the code.
                 options = {"num_replicas": "auto", **options}
             # So may the size of the first bundle, on the code's actor options.
             base = {"ray_actor_options": {"num_cpus": 0}}
-            merge_options(base, options, f"{what}: applications[{index}], deployment {name}")
+            actor = merge_options(base, options, where).get("ray_actor_options", {})
+            _check_environment(actor.get("runtime_env") or {}, f"{where}, runtime_env")
     return config
+
+
+def _check_environment(environment: dict[str, Any], what: str) -> None:
+    from skate.jobs.models import RuntimeEnvSpec
+
+    spec = convert(environment, RuntimeEnvSpec, what)
+    check_runtime_env(environment, what)
+    for path in (spec.working_dir, *(spec.py_modules or ())):
+        if path and "://" not in path:
+            raise ValueError(f"{what} has the local path {path!r}; use a URI")
 
 
 def split_import_path(path: str) -> tuple[str, str]:

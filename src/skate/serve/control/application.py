@@ -1,12 +1,12 @@
 """Reconciles an application: the order of its deployments' updates, its route, and its status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
 from skate.serve.config import LoggingConfig, merge_options, resolve_options
-from skate.serve.control.records import Room, Version, fits, total
+from skate.serve.control.records import Action, Room, Version, fits, total
 from skate.serve.control.rollout import Rollout
 from skate.serve.schema import ApplicationStatus, DeploymentStatus, ServeApplicationSchema
 
@@ -52,7 +52,7 @@ class Blueprint(msgspec.Struct):
                 actor["runtime_env"] = merge_environments(environment, actor.get("runtime_env"))
             config = resolve_options(options, what)
             config.logging_config = config.logging_config or logging
-            versions[part.name] = Version.of(part.code, self.paths, config)
+            versions[part.name] = Version.of(part.code, self.paths, part.calls, config)
         return versions
 
 
@@ -61,6 +61,10 @@ def merge_environments(outer: dict[str, Any], inner: dict[str, Any] | None) -> d
     if variables := {**outer.get("env_vars", {}), **(inner or {}).get("env_vars", {})}:
         merged["env_vars"] = variables
     return merged
+
+
+def _callees(rollouts: Iterable[Rollout]) -> set[str]:
+    return {name for r in rollouts for replica in r.replicas.values() for name in replica.calls}
 
 
 class App(msgspec.Struct):
@@ -95,7 +99,7 @@ class App(msgspec.Struct):
 
     def reusable(self, declared: ServeApplicationSchema) -> Blueprint | None:
         """Return the blueprint, unless its source has changed or its code has never worked."""
-        if not self.built_from or self.deleting:
+        if not self.built_from:
             return None
         sources = ("import_path", "runtime_env", "args")
         same = all(getattr(self.built_from, key) == getattr(declared, key) for key in sources)
@@ -104,19 +108,29 @@ class App(msgspec.Struct):
         return self.blueprint if same and sound else None
 
     def delete(self) -> None:
-        self.deleting, self.building, self.entry = True, False, None
+        self.deleting, self.building = True, False
+        # A config may bring the application back when only some of its deployments are left.
+        self.blueprint = self.built_from = self.entry = None
         for rollout in self.rollouts.values():
-            rollout.deleting = True
+            rollout.leaving = True
 
     def current(self) -> list[Rollout]:
-        parts = self.blueprint.parts if self.blueprint and not self.deleting else []
+        parts = self.blueprint.parts if self.blueprint else []
         return [self.rollouts[part.name] for part in parts]
 
-    def arrange(self, now: float, room: Callable[[], Room]) -> None:
+    def arrange(self, now: float, room: Callable[[], Room]) -> list[Action]:
         """Decide what each deployment may do in its next step."""
         self.rollouts = {n: r for n, r in self.rollouts.items() if r.replicas or not r.deleting}
-        if not (current := self.current()):
-            return
+        if current := self.current():
+            self._order_updates(current, now, room)
+        leavers = {name for name, rollout in self.rollouts.items() if rollout.leaving}
+        uncalled = leavers - _callees(self.rollouts.values())
+        # Replicas of two versions can call each other in a circle, and then go together.
+        for name in uncalled if uncalled or leavers & _callees(current) else leavers:
+            self.rollouts[name].deleting = True
+        return [action for rollout in current for action in rollout.abandon(leavers)]
+
+    def _order_updates(self, current: list[Rollout], now: float, room: Callable[[], Room]) -> None:
         assert self.blueprint
         starved = any(self._is_starved(rollout, now, room) for rollout in current)
         for part, rollout in zip(self.blueprint.parts, current, strict=True):
@@ -132,7 +146,7 @@ class App(msgspec.Struct):
             self.entry = (self.route_prefix, ingress.name)
         if starved or (works and all(r.phase != DeploymentStatus.UPDATING for r in current)):
             for name in self.rollouts.keys() - {rollout.name for rollout in current}:
-                self.rollouts[name].deleting = True
+                self.rollouts[name].leaving = True
 
     def _is_starved(self, rollout: Rollout, now: float, room: Callable[[], Room]) -> bool:
         """Say whether it lacks room that the application's former version holds."""

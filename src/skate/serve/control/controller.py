@@ -30,7 +30,16 @@ from skate.serve.control.scaling import Scaler
 from skate.serve.control.store import State, Store
 from skate.serve.schema import ApplicationStatus, DeploymentStatus, ServeDeploySchema
 from skate.serve.traffic import home
-from skate.serve.traffic.protocol import DETAILS, LOAD, ROUTES, Key, Member, Membership
+from skate.serve.traffic.protocol import (
+    DETAILS,
+    INGRESS,
+    LOAD,
+    ROUTES,
+    Key,
+    Member,
+    Membership,
+    QueueLimit,
+)
 
 _TICK_SECONDS: Final = 0.1
 _IDLE_TICK_SECONDS: Final = 1.0
@@ -64,13 +73,25 @@ class Controller:
         self._begin()
         return await self._board.watch(key, seen)
 
+    async def queue_limit(self, key: Key) -> QueueLimit:
+        app, name = self._state.apps.get(key[0]), self._resolve(key)[1]
+        if not app or name not in app.rollouts:
+            return QueueLimit()
+        config = app.rollouts[name].in_force().config
+        refusal = config.backpressure_config
+        return QueueLimit(config.max_queued_requests, refusal.status_code, refusal.retry_after_s)
+
     async def report_load(
         self, key: Key, router: bytes, load: float, queued: int, new: int
     ) -> None:
-        if scaler := self._scalers.get(key):
+        if scaler := self._scalers.get(self._resolve(key)):
             scaler.report(router, load, queued, new, time.time())
             if queued:
                 self._changed.set()
+
+    def _resolve(self, key: Key) -> Key:
+        app = self._state.apps.get(key[0])
+        return (app.name, app.entry[1]) if key[1] == INGRESS and app and app.entry else key
 
     # The API calls these. Each can be repeated, as it is when the controller restarts meanwhile.
 
@@ -142,7 +163,7 @@ class Controller:
 
         await self._wait(lambda: status()[0] != ApplicationStatus.DEPLOYING)
         if (app := self._state.apps.get(name)) and app.entry and (prefix := app.entry[0]):
-            await self._proxies.await_route(prefix, (name, app.entry[1]))
+            await self._proxies.await_route(prefix, name)
         return status()
 
     async def delete(self, name: str, wait: bool) -> bool:
@@ -278,7 +299,7 @@ class Controller:
         if app.building and app.name not in self._builds:
             self._builds[app.name] = home.spawn(self._build(app))
         before = self._progress(app)
-        app.arrange(now, room)
+        self._actions += app.arrange(now, room)
         for name, rollout in app.rollouts.items():
             if goal := rollout.goal:
                 scaler, current = self._scalers[app.name, name], rollout.target
@@ -296,7 +317,9 @@ class Controller:
             self._changed.set()  # What one deployment has reached may let another go on.
 
     def _progress(self, app: App) -> list[Any]:
-        return [(r.proven, r.phase, r.failure, r.deleting) for r in app.rollouts.values()]
+        return [
+            (r.proven, r.phase, r.failure, r.leaving, r.deleting) for r in app.rollouts.values()
+        ]
 
     def _keeper(self, app: App, rollout: Rollout, replica: Replica) -> Keeper:
         if replica.id not in self._keepers:
@@ -308,21 +331,18 @@ class Controller:
         self._changed.set()
 
     def _publish(self, rollouts: dict[Key, Rollout]) -> None:
-        entries = [(app.entry, name) for name, app in self._state.apps.items() if app.entry]
-        routes = {prefix: (name, ingress) for (prefix, ingress), name in entries if prefix}
-        values: dict[Key, Any] = {ROUTES: routes}
+        values: dict[Key, Any] = {ROUTES: {}}
         for key, rollout in rollouts.items():
-            config = (rollout.goal or rollout.wanted).config
-            members = [
-                Member(r.id, self._keepers[r.id].actor, r.capacity) for r in rollout.members()
-            ]
-            refusal = config.backpressure_config
-            values[key] = Membership(
-                tuple(member for member in members if member.actor),
-                config.max_queued_requests,
-                (refusal.status_code, refusal.retry_after_s),
-                rollout.unavailability(),
+            members = tuple(
+                Member(replica.id, actor, replica.capacity)
+                for replica in rollout.members()
+                if (actor := self._keepers[replica.id].actor)
             )
+            values[key] = Membership(members, rollout.in_force().id, rollout.unavailability())
+        for name, app in self._state.apps.items():
+            if app.entry and (prefix := app.entry[0]):
+                values[ROUTES][prefix] = name
+                values[name, INGRESS] = values.get((name, app.entry[1]))
         self._board.publish(values)
 
     def _show(self, now: float) -> None:

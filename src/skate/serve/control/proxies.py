@@ -13,7 +13,7 @@ from skate.serve.control.replicas import find_actor, strategies
 from skate.serve.control.store import ProxyRecord, State
 from skate.serve.schema import ProxyStatus
 from skate.serve.traffic import home, proxy
-from skate.serve.traffic.protocol import NAMESPACE, Key
+from skate.serve.traffic.protocol import NAMESPACE
 
 # A node that has lost its last replica keeps its proxies this long, in case another comes.
 _LINGER_SECONDS: Final = 30.0
@@ -76,8 +76,8 @@ class Proxies:
             return ""
         return self._errors.get(name)
 
-    async def await_route(self, prefix: str, key: Key) -> None:
-        calls = [self._actors[name].await_route.remote(prefix, key) for name in self._listening]
+    async def await_route(self, prefix: str, app: str) -> None:
+        calls = [self._actors[name].await_route.remote(prefix, app) for name in self._listening]
         with contextlib.suppress(Exception):
             async with asyncio.timeout(proxy.CATCH_UP_SECONDS):
                 for call in calls:

@@ -21,16 +21,20 @@ class Version(msgspec.Struct, frozen=True):
     # The key of the pickled code, and folders to import from besides the worker's own.
     code: str
     paths: list[str]
+    # The deployments whose handles it is given.
+    calls: list[str]
     config: DeploymentConfig
     # Equal in versions between which a replica can move without a restart.
     process: str
-    # Equal in versions that a replica cannot tell apart.
+    # Equal in versions that no replica or request can tell apart.
     id: str
     # Equal in versions whose replicas may run on the same nodes.
     placement: str
 
     @classmethod
-    def of(cls, code: str, paths: list[str], config: DeploymentConfig) -> "Version":
+    def of(
+        cls, code: str, paths: list[str], calls: list[str], config: DeploymentConfig
+    ) -> "Version":
         actor = config.ray_actor_options
         placement = _digest(
             actor.label_selector,
@@ -39,8 +43,9 @@ class Version(msgspec.Struct, frozen=True):
         )
         group = (config.placement_group_bundles, config.placement_group_strategy)
         process = _digest(code, actor, group, placement, config.max_replicas_per_node)
-        seen = (config.user_config, config.max_ongoing_requests, config.logging_config)
-        return cls(code, paths, config, process, _digest(process, seen), placement)
+        limits = (config.max_ongoing_requests, config.max_queued_requests)
+        seen = (config.user_config, config.logging_config, limits, config.backpressure_config)
+        return cls(code, paths, calls, config, process, _digest(process, seen), placement)
 
     def needs(self) -> Resources:
         bundles = self.config.placement_group_bundles
@@ -57,6 +62,7 @@ class Replica(msgspec.Struct):
     capacity: int
     grace: float
     since: float
+    calls: list[str]
     state: ReplicaState = ReplicaState.STARTING
     # Empty until it has a process.
     node: str = ""

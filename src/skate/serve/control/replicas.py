@@ -111,8 +111,9 @@ class Keeper:
             return None
 
     async def _reconfigure(self, version: Version) -> None:
+        needed = self._replica in self._rollout.members()
         try:
-            error, restored = await self.actor.reconfigure.remote(version.config)
+            error, restored = await self.actor.reconfigure.remote(version.config, needed)
         except Exception as failure:
             error, restored = f"{type(failure).__name__}: {failure}", False
         if error:

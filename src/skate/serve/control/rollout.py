@@ -42,6 +42,8 @@ class Rollout(msgspec.Struct):
     proven: bool = False
     # The update waits for the deployments that this one calls.
     held: bool = False
+    # The application no longer has it. It is deleted once those that call it have drained.
+    leaving: bool = False
     deleting: bool = False
     replicas: dict[str, Replica] = msgspec.field(default_factory=dict)
     phase: DeploymentStatus = DeploymentStatus.UPDATING
@@ -67,7 +69,7 @@ class Rollout(msgspec.Struct):
             self.phase, self.proven, self.in_place = DeploymentStatus.UPDATING, False, False
             self.failure = self.last_error = ""
             self.failed_starts, self.retry_at = 0, 0.0
-        self.wanted, self.deleting = version, False
+        self.wanted, self.leaving, self.deleting = version, False, False
 
     def scale(self, target: int) -> None:
         if target != self.target and self.phase != DeploymentStatus.UPDATING:
@@ -124,6 +126,13 @@ class Rollout(msgspec.Struct):
     def gone(self, replica: Replica, now: float) -> None:
         self.replicas.pop(replica.id, None)
         self.room_freed_at = now
+
+    def abandon(self, callees: set[str]) -> list[Action]:
+        """Give up the old replicas, and the fallback, that need deployments which are leaving."""
+        if self.good and callees.intersection(self.good.calls):
+            self.good, self.in_place = None, True
+        live = self.having(STARTING, RUNNING, UPDATING)
+        return [self._stop(replica) for replica in live if callees.intersection(replica.calls)]
 
     def recover(self) -> list[Action]:
         """Return what a controller that has restarted must do again."""
@@ -202,6 +211,7 @@ class Rollout(msgspec.Struct):
             replica = Replica(
                 *(new_id(), goal.process, goal.id, goal.placement, goal.needs()),
                 *(config.max_ongoing_requests, config.graceful_shutdown_timeout_s, now),
+                calls=goal.calls,
                 avoid=avoid,
                 cramped=set(room().nodes) <= set(avoid) or not room().take(goal.needs()),
             )
@@ -289,6 +299,10 @@ class Rollout(msgspec.Struct):
     def members(self) -> list[Replica]:
         """Return the replicas that take requests. One that is updating does if no other can."""
         return self.having(RUNNING) or self.having(UPDATING)
+
+    def in_force(self) -> Version:
+        """Return the version whose limit routers keep. One on trial must not refuse requests."""
+        return self.good if self.good and self.members() else self.goal or self.wanted
 
     def unavailability(self) -> str:
         if not self.members() and (self.goal is None or self._start_is_hopeless()):

@@ -1,4 +1,7 @@
-"""The controller's checkpoint, and the pickled code of deployments, in the cluster's store."""
+"""The controller's checkpoint, and the pickled code of deployments, in the cluster's store.
+
+It is MessagePack, since JSON would turn the integer keys of a `user_config` into strings.
+"""
 
 from typing import Final
 
@@ -39,9 +42,9 @@ class _Header(msgspec.Struct):
 
 
 def decode(checkpoint: bytes) -> State:
-    if (found := msgspec.json.decode(checkpoint, type=_Header).format) > FORMAT:
+    if (found := msgspec.msgpack.decode(checkpoint, type=_Header).format) > FORMAT:
         raise ValueError(f"Serve's checkpoint has format {found}; this skate reads up to {FORMAT}")
-    return msgspec.json.decode(checkpoint, type=State)
+    return msgspec.msgpack.decode(checkpoint, type=State)
 
 
 class Store:
@@ -58,7 +61,7 @@ class Store:
             self._codes.add(key)
 
     def save(self, state: State) -> None:
-        if (checkpoint := msgspec.json.encode(state)) == self._saved:
+        if (checkpoint := msgspec.msgpack.encode(state)) == self._saved:
             return
         kv._internal_kv_put(_KEY, checkpoint, namespace=NAMESPACE)
         self._saved = checkpoint

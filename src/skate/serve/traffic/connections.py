@@ -1,4 +1,4 @@
-"""Uvicorn's HTTP protocol, with a limit that it lacks and fewer system calls."""
+"""Uvicorn's HTTP protocol, with limits that it lacks and fewer system calls."""
 
 import asyncio
 from typing import Any, Final
@@ -6,6 +6,7 @@ from typing import Any, Final
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from skate.extras import import_from_extra
+from skate.serve.traffic import gateway
 
 MAX_HEAD_BYTES: Final = 2**20
 _MOST_GATHERED_BYTES: Final = 2**16
@@ -43,23 +44,46 @@ class _GatheringTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
+    """Uvicorn would wait for headers or trailers, and keep them, however long they grew."""
+
     _head_bytes = 0
+    _latest_complete: object = None
+    _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:  # type: ignore[override]
         super().connection_made(_GatheringTransport(transport))  # type: ignore[arg-type]
+        self._await_head()
 
-    def data_received(self, data: bytes) -> None:
-        """Uvicorn would keep a request's line and headers however long they grew."""
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        self._head_bytes += len(data)
         super().data_received(data)
-        if self.cycle is not None and self.cycle.scope is self.scope:
-            self._head_bytes = 0
-        else:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.send_400_response("The request's headers are too large.")
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response("The request's headers are too large.")
+        elif self.scope is not self._latest_complete and not self._deadline:
+            self._await_head()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes, self._latest_complete = 0, self.scope
+        if self._deadline:
+            self._stop_waiting()
+        super().on_headers_complete()
+
+    def _await_head(self) -> None:
+        # `shutdown` lets an earlier request on the connection finish.
+        self._deadline = self.loop.call_later(gateway.STALL_SECONDS, self.shutdown)
+
+    def _stop_waiting(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = None
 
     def on_body(self, body: bytes) -> None:
         """A large piece that is added to `b""`, and not to a bytearray, is spared two copies."""
+        self._head_bytes = 0
         cycle: Any = self.cycle
         if cycle and not cycle.body and len(body) > _MOST_GATHERED_BYTES:
             cycle.body = b""

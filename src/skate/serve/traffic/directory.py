@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from skate.engine import ray
 from skate.serve.traffic import home
-from skate.serve.traffic.protocol import CONTROLLER, NAMESPACE, Key
+from skate.serve.traffic.protocol import CONTROLLER, NAMESPACE, Key, QueueLimit
 
 REPORT_SECONDS: Final = 0.25
 _RETRY_SECONDS: Final = 0.2
@@ -62,6 +62,14 @@ class Directory:
             if stamp != seen:
                 seen = stamp
                 yield value
+
+    async def queue_limit(self, key: Key) -> QueueLimit | None:
+        """None says that the controller is away. Its successor will answer the long poll anew."""
+        try:
+            limit: QueueLimit = await _call(self._controller.queue_limit, key)
+        except (ray.exceptions.RayError, ConnectionError, ValueError):
+            return None
+        return limit
 
     def exchange_with(self, replica: Any) -> Callable[..., Any]:
         return functools.partial(_call, replica.exchange)

@@ -15,7 +15,7 @@ from skate.serve.traffic.directory import Directory
 from skate.serve.traffic.link import Request
 from skate.serve.traffic.logs import logger
 from skate.serve.traffic.meters import ProxyMeters
-from skate.serve.traffic.protocol import CREDIT, INPUT, Key, new_request_id, uncopied, weight
+from skate.serve.traffic.protocol import CREDIT, INGRESS, INPUT, new_request_id, uncopied, weight
 from skate.serve.traffic.responses import Whole, status_for, whole
 from skate.serve.traffic.router import Router
 
@@ -31,6 +31,7 @@ MAX_HELD_BYTES: Final = 256 * 2**20
 STALL_SECONDS: Final = 60
 # Watching for a disconnection takes a task, which a request that ends within this time is spared.
 _WATCH_AFTER: Final = 0.02
+_READ_AHEAD: Final = 2**18
 
 _MODEL_HEADERS: Final = (b"serve_multiplexed_model_id", b"serve-multiplexed-model-id")
 _LAST_MESSAGES: Final = ("http.response.body", "websocket.http.response.body", "websocket.close")
@@ -49,6 +50,7 @@ class _Relay(Request):
         "_listener",
         "_receive",
         "_router",
+        "_unsent",
         "began",
     )
 
@@ -64,6 +66,8 @@ class _Relay(Request):
         self._ending: Whole | None = None
         self._change: asyncio.Future[None] | None = None
         self._listener: asyncio.Task[None] | None = None
+        # What the client has sent that the replica has no room for yet.
+        self._unsent: Any = None
         self._credit = 0
         self._credited: asyncio.Future[None] | None = None
 
@@ -75,7 +79,11 @@ class _Relay(Request):
 
     def on_credit(self, amount: int) -> None:
         self._credit += amount
-        home.wake(self._credited)
+        if self._unsent and self._credit > 0:
+            message, self._unsent = self._unsent, None
+            self._credit -= weight(message)
+            self.tell(INPUT, message)
+            home.wake(self._credited)
 
     def on_done(self, result: Whole | None) -> None:
         self.on_failed(result or whole(500, b"Internal Server Error"))
@@ -150,35 +158,41 @@ class _Relay(Request):
                         return self.give_up(_too_large(options))
                     if not more:
                         continue
-                    while self._credit <= 0:
-                        self._credited = asyncio.get_running_loop().create_future()
-                        await self._credited
-                    self._credit -= weight(message)
-                    self.tell(INPUT, message)
+                    await self._pass_on(message)
                     if message["type"] == "websocket.disconnect":
                         return None
                     more = message.get("more_body", not over_http)
         except TimeoutError:
             self.give_up(_timed_out(self.request_id))
 
+    async def _pass_on(self, message: Any) -> None:
+        """Wait for the replica only with much in hand, since a disconnection comes behind it."""
+        if self._unsent and "body" in message and weight(self._unsent) < _READ_AHEAD:
+            message["body"], self._unsent = self._unsent["body"] + message["body"], None
+        while self._unsent:
+            self._credited = asyncio.get_running_loop().create_future()
+            await self._credited
+        self._unsent = message
+        self.on_credit(0)
+
 
 class Gateway:
     def __init__(self, options: HTTPOptions, directory: Directory) -> None:
         self._options = options
         self._directory = directory
-        self.routes: dict[str, Key] = {}
+        self.routes: dict[str, str] = {}
         self._prefixes: list[str] = []
-        self._routers: dict[Key, Router] = {}
+        self._routers: dict[str, Router] = {}
         self._open = 0
         self._held_bytes = 0
         self._unwatched: set[_Relay] = set()
         self._sweep_due = False
         self._meters = ProxyMeters()
 
-    def set_routes(self, routes: dict[str, Key]) -> None:
+    def set_routes(self, routes: dict[str, str]) -> None:
         self.routes, self._prefixes = routes, sorted(routes, key=len, reverse=True)
         # Made now, so that they know their replicas by the first request.
-        self._routers = {key: self._router(key) for key in routes.values()}
+        self._routers = {app: self._router(app) for app in routes.values()}
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         request_id = model_id = ""
@@ -200,7 +214,7 @@ class Gateway:
         prefix = self._match(path)
         if not prefix or size > self._options.max_body_bytes or self._open >= MAX_OPEN_REQUESTS:
             return await _answer(scope, send, self._own_answer(path, prefix, size), request_id)
-        key = self.routes[prefix]
+        app = self.routes[prefix]
         if prefix != "/":
             scope["root_path"] += prefix
         held = size if 0 < size <= min(SMALL_BODY, MAX_HELD_BYTES - self._held_bytes) else 0
@@ -212,7 +226,7 @@ class Gateway:
                 body = await _read_body(receive)
                 if body is None:
                     return await _answer(scope, send, _timed_out(request_id), request_id)
-            router = self._router(key)
+            router = self._router(app)
             relay = _Relay(router, receive, request_id, model_id, (scope, body, body is None))
             router.submit(relay)
             if body is None:
@@ -223,7 +237,7 @@ class Gateway:
                 status = await relay.relay(scope, send)
             finally:
                 self._unwatched.discard(relay)
-            self._meters[prefix, key[0], status].count(monotonic() - relay.began)
+            self._meters[prefix, app, status].count(monotonic() - relay.began)
         finally:
             self._open -= 1
             self._held_bytes -= held
@@ -240,18 +254,17 @@ class Gateway:
         if path == "/-/healthz":
             return whole(200, b"success")
         if path == "/-/routes":
-            routes = {prefix: application for prefix, (application, _) in self.routes.items()}
-            return whole(200, msgspec.json.encode(routes), b"application/json")
+            return whole(200, msgspec.json.encode(self.routes), b"application/json")
         if not prefix:
             return whole(404, f"Path {path!r} not found. See /-/routes.".encode())
         if size > self._options.max_body_bytes:
             return _too_large(self._options)
         return whole(503, b"The proxy has %d requests open." % MAX_OPEN_REQUESTS)
 
-    def _router(self, key: Key) -> Router:
-        router = self._routers.get(key)
+    def _router(self, app: str) -> Router:
+        router = self._routers.get(app)
         if router is None or router.closed:
-            router = self._routers[key] = Router(key, self._directory)
+            router = self._routers[app] = Router((app, INGRESS), self._directory)
         return router
 
     def _watch_later(self, relay: _Relay) -> None:
@@ -273,11 +286,12 @@ async def _read_body(receive: Receive) -> list[Any] | None:
     """Return its pieces, or None if the client leaves, or is too slow."""
     parts = []
     try:
-        async with asyncio.timeout(STALL_SECONDS):
+        async with asyncio.timeout(STALL_SECONDS) as stall:
             while (message := await receive())["type"] == "http.request":
                 parts.append(uncopied(message["body"]))
                 if not message["more_body"]:
                     return parts
+                stall.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
     except TimeoutError:
         pass
     return None

@@ -45,7 +45,10 @@ LOAD: Final = "serve/load"
 
 # (application, deployment)
 Key = tuple[str, str]
-# The key under which the controller publishes {route prefix: Key}.
+# Stands for whichever deployment is an application's ingress. To a proxy, a change of ingress is
+# then a change of members like any other, and the requests that it has queued stay.
+INGRESS: Final = ""
+# The key under which the controller publishes {route prefix: application}.
 ROUTES: Final = ("", "")
 
 
@@ -56,14 +59,21 @@ class Member(NamedTuple):
 
 
 class Membership(NamedTuple):
-    """The replicas that take a deployment's requests, and how many may wait for them."""
+    """The replicas that take a deployment's requests. The long poll carries no settings."""
 
     members: tuple[Member, ...]
-    max_queued: int = -1
-    # The status and Retry-After for a request beyond that.
-    refusal: tuple[int, float | None] = (503, None)
+    # The id of the version that is in force.
+    version: str = ""
     # Why there is no member, if none is on its way.
     failure: str = ""
+
+
+class QueueLimit(NamedTuple):
+    """How many requests may wait in a router, and the answer to one more."""
+
+    size: int = -1
+    status_code: int = 503
+    retry_after_s: float | None = None
 
 
 class _NotPlain(Exception):

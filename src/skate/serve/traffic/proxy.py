@@ -12,7 +12,7 @@ from skate.serve.config import HTTPOptions
 from skate.serve.traffic import home
 from skate.serve.traffic.directory import Directory
 from skate.serve.traffic.gateway import STALL_SECONDS, Gateway
-from skate.serve.traffic.protocol import ROUTES, Key, keep_large_buffers
+from skate.serve.traffic.protocol import ROUTES, keep_large_buffers
 
 DRAIN_SECONDS: Final = 20
 CATCH_UP_SECONDS: Final = 2
@@ -37,10 +37,10 @@ class Proxy:
         """Listen on the port. The `first` proxy on a host makes sure that no stranger does."""
         await _on_home(self._start(first))
 
-    async def await_route(self, prefix: str, key: Key) -> None:
+    async def await_route(self, prefix: str, app: str) -> None:
         """Return once the long poll has brought this route."""
         async with asyncio.timeout(CATCH_UP_SECONDS):
-            while self._gateway.routes.get(prefix) != key:
+            while self._gateway.routes.get(prefix) != app:
                 await asyncio.sleep(0.001)
 
     async def outlive(self) -> None:
@@ -67,7 +67,6 @@ class Proxy:
             log_config=None,
             log_level="error",
             access_log=False,
-            proxy_headers=False,
             server_header=False,
             root_path=options.root_path,
             timeout_keep_alive=options.keep_alive_timeout_s,

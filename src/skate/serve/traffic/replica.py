@@ -4,11 +4,13 @@ It subscribes to nothing. Whatever changes, the controller says so by calling it
 """
 
 import asyncio
+import contextlib
 import functools
 import os
 import sys
 import traceback
 from collections import OrderedDict
+from collections.abc import AsyncIterator
 from time import monotonic
 from typing import Any, Final
 
@@ -35,10 +37,11 @@ _HEARTBEAT_SECONDS: Final = 5.0
 # The streams of a router that has not done so for this long are cancelled.
 _ABANDONED_SECONDS: Final = 30.0
 _FORGOTTEN_SECONDS: Final = 3600.0
-# Requests wait this long for `reconfigure`, so that none sees one that fails and is undone.
+# Requests that no other replica can take wait this long for `reconfigure`, and then run beside it.
 _RECONFIGURE_PAUSE: Final = 0.5
 # Time for a tombstone to answer the calls that its former self had not read.
 _TOMBSTONE_SECONDS: Final = 0.2
+_POLL_SECONDS: Final = 0.005
 
 
 class Replica:
@@ -89,29 +92,45 @@ class Replica:
             self._starting = home.spawn(self._load(code, config))
         return await asyncio.shield(self._starting)
 
-    async def reconfigure(self, config: DeploymentConfig) -> tuple[str, bool]:
-        """Return why a new config failed, if it did, and whether the old one is back in force."""
+    async def reconfigure(self, config: DeploymentConfig, needed: bool) -> tuple[str, bool]:
+        """Return why a new config failed, if it did, and whether the old one is back in force.
+
+        `needed` says that no other replica takes requests meanwhile.
+        """
         # A controller that has restarted asks again.
         async with self._reconfiguring:
-            return await self._reconfigure(config)
-
-    async def _reconfigure(self, config: DeploymentConfig) -> tuple[str, bool]:
-        old, self._capacity = self._config, 0
-        resume = self._loop.call_later(_RECONFIGURE_PAUSE, self._apply, old)
-        failure, restored = "", False
-        try:
+            old, failure, restored = self._config, "", False
             if config.user_config != old.user_config:
-                await self._servable.reconfigure(config.user_config)
+                async with self._paused(needed):
+                    failure, restored = await self._try(config.user_config, old.user_config)
+            self._apply(old if failure else config)
+            return failure, restored
+
+    @contextlib.asynccontextmanager
+    async def _paused(self, needed: bool) -> AsyncIterator[None]:
+        """Finish the requests in hand and start none, so that none sees a config that is undone."""
+        self._capacity = 0
+        resume = needed and self._loop.call_later(_RECONFIGURE_PAUSE, self._apply, self._config)
+        patience = _RECONFIGURE_PAUSE / 4 if needed else self._config.graceful_shutdown_timeout_s
+        give_up = monotonic() + patience
+        while self._running and monotonic() < give_up:
+            await asyncio.sleep(_POLL_SECONDS)
+        yield
+        if resume:
+            resume.cancel()
+
+    async def _try(self, new: Any, old: Any) -> tuple[str, bool]:
+        try:
+            await self._servable.reconfigure(new)
+            return "", False
         except Exception:
             failure = traceback.format_exc()
-            try:
-                await self._servable.reconfigure(old.user_config)
-                restored = old.user_config is not None
-            except Exception:
-                logs.logger.exception("The former user_config could not be restored")
-        resume.cancel()
-        self._apply(old if failure else config)
-        return failure, restored
+        try:
+            await self._servable.reconfigure(old)
+        except Exception:
+            logs.logger.exception("The former user_config could not be restored")
+            return failure, False
+        return failure, old is not None
 
     async def check_health(self) -> str:
         """Runs on a loop of its own, so that a request that blocks the other is no failure."""
@@ -132,7 +151,7 @@ class Replica:
             await asyncio.sleep(_TOMBSTONE_SECONDS)
             return
         while self._running or any(map(_may_send, self._channels.values())):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(_POLL_SECONDS)
         await self._servable.close()
 
     async def construct(self, servable: Servable, config: DeploymentConfig) -> None:

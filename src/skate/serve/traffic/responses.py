@@ -4,7 +4,8 @@ import asyncio
 import functools
 import json
 import math
-from typing import TYPE_CHECKING, Any, Final
+import sys
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import msgspec
 
@@ -24,6 +25,10 @@ TEXT: Final = b"text/plain; charset=utf-8"
 _SCALARS: Final = (str, bytes, dict, list, int, float, type(None))
 # By this version an application need not listen for a disconnection, since it is cancelled.
 _ASGI: Final = {"version": "3.0", "spec_version": "2.4"}
+_PORTABLE: Final = (
+    *("type", "http_version", "method", "scheme", "server", "client", "headers"),
+    *("root_path", "path", "raw_path", "path_params", "query_string"),
+)
 
 
 def whole(status: int, body: bytes, content_type: bytes = TEXT) -> Whole:
@@ -119,6 +124,29 @@ class _Conversation:
             await job.send(msgspec.to_builtins(message, builtin_types=(bytes,)))
 
 
+class PortableRequest:
+    """Stands in for Starlette's request as a handle's argument, and is unpickled as one."""
+
+    def __init__(self, scope: dict[str, Any], body: bytes) -> None:
+        self._parts = (scope, body)
+
+    @classmethod
+    async def of(cls, request: Any) -> Self:
+        # The rest of a scope is the application's own objects.
+        scope = {key: value for key, value in request.scope.items() if key in _PORTABLE}
+        return cls(scope, await request.body())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _request_from, self._parts
+
+
+def _request_from(scope: dict[str, Any], body: bytes) -> Any:
+    async def receive() -> dict[str, Any]:
+        return {"type": "http.request", "body": body}
+
+    return _request_class()(scope, receive)
+
+
 def _encode(result: Any) -> Whole:
     if isinstance(result, str):
         return whole(200, result.encode())
@@ -127,27 +155,27 @@ def _encode(result: Any) -> Whole:
     return whole(200, _to_json(result).encode(), b"application/json")
 
 
-def _jsonable(value: Any) -> Any:
-    if hasattr(value, "tolist"):
+def _to_json(result: Any) -> str:
+    """Usual results are spared FastAPI's encoder, which is slow to import and to run."""
+    try:
+        return _dump(result)
+    except TypeError:
+        own: dict[type, Any] = {BaseException: str}
+        if numpy := sys.modules.get("numpy"):
+            own |= {numpy.ndarray: _listed, numpy.generic: _listed}
+        if pandas := sys.modules.get("pandas"):
+            own[pandas.DataFrame] = lambda frame: json.loads(frame.to_json(orient="records"))
+        encoders = import_from_extra("fastapi.encoders", "serve")
+        return _dump(encoders.jsonable_encoder(result, custom_encoder=own))
+
+
+def _listed(value: Any) -> Any:
+    if hasattr(type(value), "tolist"):
         return value.tolist()
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, BaseException):
-        return str(value)
-    return msgspec.to_builtins(value, enc_hook=_attributes)
+    raise TypeError(f"A {type(value).__name__} cannot be sent as JSON")
 
 
-def _attributes(value: Any) -> Any:
-    if hasattr(value, "tolist") or hasattr(value, "model_dump"):
-        return _jsonable(value)
-    if not hasattr(value, "__dict__"):
-        raise TypeError(f"A {type(value).__name__} cannot be sent as JSON")
-    return vars(value)
-
-
-_to_json = json.JSONEncoder(separators=(",", ":"), default=_jsonable).encode
+_dump = json.JSONEncoder(separators=(",", ":"), default=_listed).encode
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from skate.serve.exceptions import (
 from skate.serve.traffic import home
 from skate.serve.traffic.directory import Directory, LoadMeter
 from skate.serve.traffic.link import Link, Request
-from skate.serve.traffic.protocol import CANCEL, Key, Membership
+from skate.serve.traffic.protocol import CANCEL, Key, Member, QueueLimit
 
 # A replica that other callers have filled holds a request this long, and then hands it back. The
 # time doubles with each refusal, since a deployment that is full everywhere gains nothing by it.
@@ -24,17 +24,20 @@ _PATIENCE: Final = 0.02
 # Also how long a request waits for a replica that has its model, before another loads it.
 _MOST_PATIENCE: Final = 1.0
 _RECONNECT_SECONDS: Final = 1.0
+_MOST_GUESSED_MODELS: Final = 1000
 
 
 class Router:
     def __init__(self, key: Key, directory: Directory) -> None:
-        self.key = key
+        app, name = self.key = key
+        self._title = f"Deployment {name} of application {app}" if name else f"Application {app}"
         # A closed router takes no requests. Its user makes another, which asks afresh.
         self.closed: BaseException | None = None
         self.dispatching = False
         self.mailbox = home.mailbox_of(home.loop())
         self.directory = directory
-        self._membership: Membership | None = None
+        self._members: tuple[Member, ...] = ()
+        self._limit = QueueLimit()
         self._links: dict[str, Link] = {}
         # The links with room, least recently used first.
         self._free: dict[Link, None] = {}
@@ -97,33 +100,34 @@ class Router:
     def on_lost(self, link: Link, request: Request, cause: Exception | None) -> None:
         error = ray.exceptions.ActorDiedError()
         error.error_msg = (
-            f"Replica {link.id} of {self.key[1]} was lost. Request {request.request_id} may have "
+            f"{self._title} lost its replica {link.id}. Request {request.request_id} may have "
             "run there, so it is not repeated."
         )
         error.args, error.__cause__ = (error.error_msg,), cause
         self._fail(request, error)
 
     async def _follow(self) -> None:
-        app, deployment = self.key
-        reason = "Serve has been shut down"
+        reason, version = "Serve has been shut down", None
         async for membership in self.directory.follow(self.key):
             if membership is None or membership.failure:
                 reason = membership.failure if membership else "it does not exist"
                 break
-            self._membership = membership
+            self._members = membership.members
             self._connect()
-        self.closed = DeploymentUnavailableError(
-            f"Deployment {deployment} of application {app} is unavailable: {reason}."
-        )
-        self._membership = Membership(())
+            if membership.version != version and (
+                limit := await self.directory.queue_limit(self.key)
+            ):
+                self._limit, version = limit, membership.version
+                self._shed()
+        self.closed = DeploymentUnavailableError(f"{self._title} is unavailable: {reason}.")
+        self._members = ()
         self._connect()
         while self._queue:
             self._fail(self._queue.popitem(last=False)[1], self.closed)
 
     def _connect(self) -> None:
-        assert self._membership
         former, self._links = self._links, {}
-        for member in self._membership.members:
+        for member in self._members:
             link = former.pop(member.id) if member.id in former else Link(self, member)
             self._links[member.id] = link
             link.capacity = member.capacity
@@ -141,9 +145,8 @@ class Router:
         self.dispatching = False
 
     def _assign(self, request: Request) -> None:
-        assert self._membership
         patience = 0.0
-        if len(self._links) > 1 or self._membership.max_queued > 0:
+        if len(self._links) > 1 or self._limit.size > 0:
             patience = min(_PATIENCE * 2 ** min(request.refusals, 8), _MOST_PATIENCE)
         if not request.model_id:
             link = self._least_loaded()
@@ -152,7 +155,9 @@ class Router:
         else:
             # Every router breaks a tie the same way, so that a model is loaded once.
             link = min(self._free, key=lambda link: _rank_for(link, request.model_id))
-            link.models.add(request.model_id)
+            # Clients choose these ids, and a replica that loads no models never corrects the set.
+            if len(link.models) < _MOST_GUESSED_MODELS:
+                link.models.add(request.model_id)
         self._free.pop(link, None)
         link.start(request, patience)
         if len(link.requests) < link.capacity:
@@ -176,12 +181,8 @@ class Router:
         return link if len(link.requests) < 4 * link.capacity else None
 
     def _shed(self) -> None:
-        membership = self._membership
-        while membership and 0 < membership.max_queued < len(self._queue):
-            limit = membership.max_queued
-            self._fail(
-                self._queue.popitem()[1], BackPressureError(limit, limit, *membership.refusal)
-            )
+        while 0 < self._limit.size < len(self._queue):
+            self._fail(self._queue.popitem()[1], BackPressureError(self._limit.size, *self._limit))
 
     def _fail(self, request: Request, error: BaseException) -> None:
         self.load.change(-1)
