@@ -283,7 +283,8 @@ def test_the_command(empty_storage, gate):
         ("last", "WAITING", ["gate"]),
     ]
     assert "ConnectionError: the gate is closed" in skate("status", "w")
-    assert "the gate is closed" in skate("resume", "w", status=1)
+    said = skate("resume", "w", "typo", status=1)
+    assert "the gate is closed" in said and "no workflow 'typo'" in said
     gate.open()
     assert "w  SUCCESSFUL" in skate("resume", "--all", "--include-failed")
     assert "deleted" in skate("delete", "w")

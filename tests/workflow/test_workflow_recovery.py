@@ -17,6 +17,7 @@ only_on_skate = pytest.mark.skipif(engine.NAME != "skate", reason="it needs skat
 
 PROGRAM = """
     import sys
+    from random import randint, random
     from support import Gate, Journal
     from workflow_support import held, noted
     from skate import workflow
@@ -26,9 +27,12 @@ PROGRAM = """
     ray.init(address="local", num_cpus=1, include_dashboard=False)
     workflow.init(storage)
 
+    class Model:
+        __schema__ = f"as pydantic's, with an address: {id(sys)} {random()}"
+
     @ray.remote
     def first(names):
-        return Journal(f"{folder}/runs").write(sorted(names))
+        return Journal(f"{folder}/runs").write([sorted(names), Model(), random(), randint(1, 9)])
 
     graph = held.bind(Gate(f"{folder}/gate"), first.bind({"a", "set", "of", "names"}))
     try:

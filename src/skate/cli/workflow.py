@@ -137,11 +137,15 @@ def _resume(storage: str, flags: argparse.Namespace) -> int:
         alias.install()  # The steps may have been written for `skate run`.
     ray.init(flags.address)
     workflow.init(storage)
-    if flags.all:
-        resumed = workflow.resume_all(flags.include_failed)
-    else:
-        resumed = [(workflow_id, workflow.resume_async(workflow_id)) for workflow_id in flags.ids]
+    resumed = workflow.resume_all(flags.include_failed) if flags.all else []
     failed = False
+    for workflow_id in flags.ids:
+        try:
+            resumed.append((workflow_id, workflow.resume_async(workflow_id)))
+        except workflow.WorkflowError as error:
+            # Leaving now would cut off the steps of those that have been resumed.
+            failed = True
+            print(_lines(str(error)), file=sys.stderr)
     for workflow_id, ref in resumed:
         # The result is not loaded, since its classes need not be importable here.
         ray.wait([ref], fetch_local=False)

@@ -15,7 +15,6 @@ from skate.workflow.records import Graph, Parts, Task, Value
 from skate.workflow.values import Reader
 
 _ATOMS = (type(None), bool, int, str, bytes, bytearray)
-_NOT_BEHAVIOUR = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl"}
 
 
 class _Inert(Reader):
@@ -108,7 +107,13 @@ def _contents(value: Any) -> list[Any]:
 def _contents_of_code(code: Any) -> list[Any]:
     name = f"{code.__module__}.{code.__qualname__}"
     if isinstance(code, type):
-        members = {key: value for key, value in vars(code).items() if key not in _NOT_BEHAVIOUR}
+        members = {key: value for key, value in vars(code).items() if _is_written(key, value)}
         return [name, code.__bases__, members]
     used = {key: value for key, value in code.__globals__.items() if not key.startswith("__")}
     return [name, code.__code__, code.__defaults__, code.__kwdefaults__, code.__closure__, used]
+
+
+def _is_written(name: str, member: Any) -> bool:
+    """False for the books that Python and libraries keep in a class, which may hold addresses."""
+    is_special = name.startswith("__") or name == "_abc_impl"
+    return not is_special or isinstance(member, types.FunctionType | classmethod | staticmethod)

@@ -27,6 +27,7 @@ _LARGEST_INLINE: Final = 2048
 # In later versions, the bytes depend on reference counts.
 _REPEATABLE_MARSHAL: Final = 2
 _SCALARS: Final = frozenset({type(None), bool, int, float})
+_METHODS: Final = (types.MethodType, types.BuiltinMethodType)
 
 # Returns what to pickle in place of a node.
 OnNode = Callable[[Any], tuple[Any, ...]]
@@ -125,10 +126,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return Remote.of(value).__reduce__()
         if isinstance(value, types.CodeType):
             return code, (sys.version_info[:2], marshal.dumps(value, _REPEATABLE_MARSHAL))
+        if isinstance(value, _METHODS) and (module := _module_that_exports(value)):
+            return getattr, (module, value.__name__)
         if isinstance(value, BaseException) and _pickles_as_a_builtin(value):
             return reduce_exception(value)
         reduced = super().reducer_override(value)
         return script_classes.reduce(value, reduced) if isinstance(value, type) else reduced
+
+
+def _module_that_exports(method: Any) -> types.ModuleType | None:
+    """`random.randint` is a method, whose pickle would hold a state that no other run has."""
+    name = type(method.__self__).__module__
+    module = None if name in ("__main__", "builtins") else sys.modules.get(name)
+    return module if getattr(module, getattr(method, "__name__", ""), None) is method else None
 
 
 def _pickles_as_a_builtin(error: BaseException) -> bool:
