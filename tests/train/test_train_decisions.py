@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import BatchSampler, DataLoader, SubsetRandomSampler
 
 from skate import train
@@ -132,3 +133,10 @@ def test_batches_of_any_shape_are_moved_to_the_device():
     assert batches[0]["pair"].x.is_meta
     assert batches[0]["more"][0].is_meta
     assert list(batches[0]["pair"].name) == ["a", "a"]
+
+
+def test_a_packed_sequence_keeps_its_sizes_on_the_cpu():
+    loader = DataLoader([torch.ones(2), torch.ones(1)], 2, collate_fn=pack_sequence)
+    [packed] = loaders.on_device(loader, torch.device("meta"), True)
+    assert packed.data.is_meta
+    assert packed.batch_sizes.tolist() == [2, 1]

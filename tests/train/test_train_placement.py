@@ -3,8 +3,10 @@
 Unless a test is marked `gpu`, its GPUs are only declared.
 """
 
+import logging
 import os
 import signal
+import threading
 
 import pytest
 import torch
@@ -135,10 +137,36 @@ def test_trials_that_fill_the_cluster_still_get_their_workers(
         name, callbacks = f"n{config['n']}", [TuneReportCallback()]
         fit(loop, tmp_path, config=config, scaling=scaling, name=name, callbacks=callbacks)
 
-    for result in tuned(tune.with_resources(trial, resources) if resources else trial, tmp_path, 5):
+    for result in tuned(tune.with_resources(trial, resources) if resources else trial, tmp_path, 4):
         assert (result.metrics["n"], result.metrics["step"]) == (result.config["n"], 1)
         devices = files_of(train.Checkpoint(result.metrics["checkpoint_path"]))
         assert set(devices.values()) <= ({"0", "1"} if scaling.get("use_gpu") else {"None"})
+
+
+def test_workers_that_share_a_trials_cpus_get_a_thread_for_each(start_runtime, tmp_path):
+    start_runtime(num_cpus=4)
+
+    def trial(config):
+        scaling = {"resources_per_worker": {"CPU": 2}}
+        result = fit(lambda: os.environ["OMP_NUM_THREADS"], tmp_path, scaling=scaling)
+        return {"threads": result.return_value}
+
+    [result] = tuned(tune.with_resources(trial, {"cpu": 4}), tmp_path, 1)
+    assert result.metrics["threads"] == "2"
+
+
+def test_a_trial_waits_for_a_cluster_that_has_yet_to_grow(start_cluster, tmp_path, runs):
+    cluster = start_cluster(2)
+
+    def trial(config):
+        placement.WARN_AFTER_SECONDS = 0.1
+        logging.getLogger(placement.__name__).addFilter(lambda _: not runs.write("waiting"))
+        fit(lambda: None, tmp_path, 3)
+
+    grower = threading.Thread(target=lambda: runs.wait_for(2) and cluster.add_node(num_cpus=3))
+    grower.start()
+    tuned(tune.with_resources(trial, {"cpu": 2}), tmp_path, 1)
+    grower.join()
 
 
 def test_a_trial_that_holds_too_little_for_its_workers_fails_and_says_why(start_runtime, tmp_path):

@@ -26,6 +26,8 @@ class Slot(NamedTuple):
     options: dict[str, Any]
     # The GPUs that it borrows from its trial.
     gpus: tuple[str, ...] = ()
+    # The core sizes thread pools by an actor's own CPUs, and does not know of borrowed ones.
+    variables: Mapping[str, str] = {}
 
 
 @contextlib.contextmanager
@@ -95,11 +97,12 @@ def _within_trial(scaling: ScalingConfig, trial: Any, group: Any) -> list[Slot]:
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
         context.get_node_id(), soft=False
     )
-    width = math.ceil(share)
+    width, threads = math.ceil(share), int(scaling.num_cpus_per_worker)
     return [
         Slot(
             {"num_cpus": 0, "scheduling_strategy": here},
             tuple(gpus[(rank * width + n) % len(gpus)] for n in range(width)),
+            {"OMP_NUM_THREADS": str(threads)} if threads > 1 else {},
         )
         for rank in range(count)
     ]

@@ -46,14 +46,15 @@ class WorkerGroup:
     @contextlib.contextmanager
     def started(self, runtime_env: Mapping[str, Any] | None) -> Iterator[None]:
         backend, runtime_env = self._backend, dict(runtime_env or {})
+        variables = dict(runtime_env.get("env_vars") or {})
         if engine.NAME != "skate":
-            variables = runtime_env.get("env_vars") or {}
-            runtime_env["env_vars"] = {**variables, "SKATE_ENGINE": engine.NAME}
+            variables["SKATE_ENGINE"] = engine.NAME
         with placement.reserve(self._scaling) as slots:
             try:
                 actor_class = _actor_class(backend.preload)
                 for slot in slots:
-                    options = {**slot.options, "runtime_env": runtime_env}
+                    own_env = {**runtime_env, "env_vars": {**slot.variables, **variables}}
+                    options = {**slot.options, "runtime_env": own_env}
                     self._actors.append(actor_class.options(**options).remote())
                 found = self.call("locate", [()] * len(slots))
                 hosts = [

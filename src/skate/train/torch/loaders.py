@@ -5,6 +5,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
@@ -78,7 +79,7 @@ def on_device(loader: DataLoader[Any], device: torch.device, overlap: bool) -> D
 
 
 def _moved(value: Any, device: torch.device, overlap: bool) -> Any:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor | PackedSequence):
         return value.to(device, non_blocking=overlap)
     if isinstance(value, MutableMapping):
         moved = copy.copy(value)
