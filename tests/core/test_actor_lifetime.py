@@ -157,6 +157,26 @@ def test_actor_ends_with_its_owner():
     assert_dead(child.add.remote())
 
 
+def test_endless_call_ends_with_the_owner_long_before_a_slow_shutdown_is_cut_off(gate, runs):
+    @ray.remote(num_cpus=0)
+    class Slow:
+        def __ray_shutdown__(self):
+            gate.pass_through()
+            runs.write("finished")
+
+    get(Slow.remote().__ray_ready__.remote())
+    (ending,) = gate.wait_for_arrivals()
+    owner = Counter.remote()
+    child = get(owner.call.remote(lambda: Counter.remote()))
+    running = child.gated.remote(gate)
+    (busy,) = set(gate.wait_for_arrivals(2)) - {ending}
+    ray.kill(owner)
+    assert_dead(running)
+    wait_for_exit(busy)
+    gate.open()
+    wait_until(runs.read, "the shutdown has finished")
+
+
 def test_detached_actor_outlives_its_handles_and_its_owner(name):
     def create():
         return ray.get(Counter.options(name=name, lifetime="detached").remote().add.remote())

@@ -1,7 +1,8 @@
 """The actors that run on this node. Control decides which do, and whether they restart."""
 
+import functools
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from msgspec.structs import replace
 
@@ -17,6 +18,9 @@ from skate.wire.shapes import ways_to_run
 
 if TYPE_CHECKING:
     from skate.node.node import Node
+
+# An actor reads its orders between calls. One that stays in a call this long is killed instead.
+_HEED_SECONDS: Final = 5.0
 
 
 def recipe_of(spec: ActorSpec) -> list[int]:
@@ -115,7 +119,12 @@ class Hosting:
             self.fail_to_start(order.actor, "was stopped before it started", may_restart=True)
         elif order.graceful:
             self._node.pool.retire(hosted.worker, patient=True)
+            self._node.loop.call_later(_HEED_SECONDS, functools.partial(self._insist, hosted))
         elif not order.only_if_waiting:
+            self._node.pool.kill(hosted.worker)
+
+    def _insist(self, hosted: Hosted) -> None:
+        if hosted.worker and not hosted.leaving:
             self._node.pool.kill(hosted.worker)
 
     def _on_constructed(self, worker: Worker, _: Constructed) -> None:

@@ -163,6 +163,7 @@ class ActorHost:
                     self.executor.cancelled.update(cancelled)
                     poller.register(fd, system.READABLE)
                 case Retire(patient):
+                    self.worker.core.link.post(Leaving("was told to end"))
                     self.retire(patient)
 
 
