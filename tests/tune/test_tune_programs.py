@@ -61,6 +61,7 @@ def test_a_program_for_ray_runs_unchanged(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON")
 def test_tune_runs_on_rays_core(tmp_path):
     variables = {"SKATE_ENGINE": "ray", "PYTHONPATH": str(ROOT / "src")}

@@ -9,11 +9,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import require, wait_until
+from support import Gate, require, wait_for_exit, wait_until
 from tune_support import fit, report_state, state_in
 
 import skate as ray
 from skate import tune
+
+LONG = 240
 
 EXPERIMENT = """
     import json, sys, time
@@ -70,12 +72,14 @@ def check_recovery(start_driver, storage, runs, tmp_path, gate, ending):
         )
 
     first = start()
-    wait_until(lambda: gate.arrivals() or first.process.poll() is not None, "the third trial waits")
+    wait_until(
+        lambda: gate.arrivals() or first.process.poll() is not None, "the third trial waits", LONG
+    )
     first.process.send_signal(ending)
     first.finish(0 if ending == signal.SIGINT else -ending)
     wait_until(lambda: not first.processes(), "its workers have ended")
     gate.open()
-    output = start().finish().stdout
+    output = start().finish(timeout=LONG).stdout
     # The last trial is stopped at once only if ASHA remembers the first three.
     assert "curves [[3, 6, 9, 12], [1], [4, 8, 12, 16], [2]]" in output
     assert "told [12, 1, 16]" in output and "kept [3, 4]" in output
@@ -129,7 +133,7 @@ def bucket(tmp_path, monkeypatch):
         return True
 
     try:
-        wait_until(takes_a_file, "the S3 server is ready", timeout=60)
+        wait_until(takes_a_file, "the S3 server is ready", LONG)
         yield "s3://experiments/a [b]"
     finally:
         server.kill()
@@ -137,6 +141,7 @@ def bucket(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3 * LONG)
 def test_restore_from_s3(start_driver, bucket, runs, tmp_path, gate):
     check_recovery(start_driver, bucket, runs, tmp_path, gate, signal.SIGKILL)
 
@@ -170,20 +175,64 @@ CHURN = """
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3 * LONG)
 def test_kills_at_any_moment_lose_no_committed_step(start_driver, runs, tmp_path):
     def start():
         return start_driver(CHURN, Path(__file__).parent, tmp_path / "storage", runs.path)
 
     def kill_after(count):
         driver = start()
-        wait_until(lambda: len(runs.read()) >= count or driver.stderr, "the steps are done")
+        wait_until(lambda: len(runs.read()) >= count or driver.stderr, "the steps are done", LONG)
         driver.close()
         assert not driver.stderr
 
     for count in (1, 22, 47, 70, 101):
         kill_after(count)
-    start().finish()
+    start().finish(timeout=LONG)
     assert max(Counter(runs.read()).values()) == 1
+
+
+OUTLIVED = """
+    import os, sys
+    sys.path.append(sys.argv[1])
+    from support import Gate
+    from tune_support import Adder, fit
+    import skate as ray
+    from skate import tune
+
+    old, new = Gate(sys.argv[3]), Gate(sys.argv[4])
+
+    class Slow(Adder):
+        def step(self):
+            if self.iteration == 1:
+                (new if old.arrivals() else old).pass_through()
+            return super().step()
+
+    ray.init(sys.argv[5])
+    if old.arrivals():
+        tune.Tuner.restore(f"{sys.argv[2]}/exp", tune.durable(Slow)).fit()
+    else:
+        fit(tune.durable(Slow), sys.argv[2], stop={"training_iteration": 2})
+"""
+
+
+@pytest.mark.slow
+def test_a_step_that_outlives_its_driver_stores_nothing(start_cluster, start_driver, tmp_path):
+    old, new = Gate(tmp_path / "old"), Gate(tmp_path / "new")
+    arguments = (Path(__file__).parent, tmp_path, tmp_path / "old", tmp_path / "new")
+    address = start_cluster(2).address
+    first = start_driver(OUTLIVED, *arguments, address)
+    [leftover] = old.wait_for_arrivals()
+    first.process.kill()
+    first.process.wait()
+    second = start_driver(OUTLIVED, *arguments, address)
+    new.wait_for_arrivals()
+    old.open()
+    wait_for_exit(leftover)
+    new.open()
+    second.finish()
+    names = sorted(path.name for path in tmp_path.glob("exp/*/checkpoint_*"))
+    assert names == ["checkpoint_000000", "checkpoint_000001"]
 
 
 def test_a_trial_outlives_its_node_without_being_charged(start_cluster, tmp_path, runs, gate):

@@ -2,7 +2,9 @@
 
 import copy
 import math
+import pickle
 import random
+from pathlib import Path
 
 import pytest
 from tune_support import Simulation
@@ -91,6 +93,13 @@ def test_pbt_lifts_the_worst_trial_to_the_best(synch, slots):
     assert history.table.trials[3].last_result["score"] == 20
 
 
+@pytest.mark.parametrize("slots", [1, 2, 5])
+@pytest.mark.parametrize("change", [0, -1])
+def test_pbt_ends_although_scores_do_not_rise(slots, change):
+    history = Simulation(pbt(), grid(*range(5)), lambda _, before: before + change, steps=9)
+    assert history.run(slots).iterations() == [9] * 5
+
+
 def test_pbt_explores_lists_by_neighbours_and_keeps_types():
     mutations = {"size": [8, 16, 32, 64], "net": {"layers": tune.randint(1, 99)}}
     scheduler = pbt(hyperparam_mutations=mutations, resample_probability=0)
@@ -155,6 +164,43 @@ def test_an_experiment_replayed_from_any_point_ends_as_if_never_stopped(name, se
         for each in (whole, resumed)
     ]
     assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_failures_and_restores_at_random_leave_no_trial_waiting(name):
+    for seed in range(20):
+        check_stormy_experiment(SCHEDULERS[name], random.Random(seed))
+
+
+def check_stormy_experiment(make_scheduler, rng):
+    def is_cut_off(trial):
+        if (fate := rng.random()) < 0.1:
+            history.experiment.fail(trial, "lost", b"", node_was_lost=fate < 0.05)
+        return fate < 0.1
+
+    def is_last_word(trial):
+        return True
+
+    space, slots, journal = grid(*(rng.random() for _ in range(10))), rng.randint(1, 4), []
+    for is_last_driver in (False, False, False, True):
+        history = Simulation(make_scheduler(), space, rising, steps=9)
+        history.experiment.replay(copy.deepcopy(journal), heard_by_searcher=0)
+        history.experiment.resume(True, rng.random() < 0.5, rng.random() < 0.3)
+        history.run(slots, 1000 if is_last_driver else rng.randint(0, 12), is_cut_off)
+        history.run(slots, 1, is_last_word)
+        journal += history.experiment.unsaved
+    assert len(history.table.terminated) + len(history.table.failed) == 10
+
+
+def test_schedulers_and_stoppers_stored_in_format_1_decide_as_new_ones():
+    def outcome(scheduler, rule):
+        history = Simulation(scheduler, grid(*range(1, 9)), flat, steps=9, stopper=rule)
+        return history.run(slots=2).iterations()
+
+    stored = pickle.loads(Path(__file__).with_name("format_1_rules.pkl").read_bytes())
+    for name, make in SCHEDULERS.items():
+        assert outcome(stored[name], None) == outcome(make(), None)
+    assert outcome(FIFOScheduler(), stored["stoppers"]) == [4] * 8
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """Search spaces and searchers, without processes."""
 
 import math
+import pickle
 import random
 import statistics
+from pathlib import Path
 
 import numpy
 import optuna
@@ -201,6 +203,12 @@ def test_a_repeater_reports_the_mean():
     searcher = Counting()
     search(Repeater(searcher, 3), {}, lambda c: 10 * c["x"] + c["__trial_index__"], 6, slots=2)
     assert searcher.told == {0: 1, 1: 11}
+
+
+def test_searchers_stored_in_format_1_go_on():
+    stored = pickle.loads(Path(__file__).with_name("format_1_rules.pkl").read_bytes())
+    trials = search(stored["searchers"], {"x": tune.uniform(0, 1)}, lambda c: c["x"], samples=4)
+    assert [trial.config["x"] == 0.5 for trial in trials] == [True, True, False, False]
 
 
 def test_a_restored_searcher_that_suggests_otherwise_is_not_misled():

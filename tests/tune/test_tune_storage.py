@@ -79,7 +79,7 @@ def test_a_kill_at_any_step_leaves_a_whole_checkpoint_or_nothing(folder, tmp_pat
         return call
 
     source, outcomes = files(tmp_path, a="1"), set()
-    for fatal in itertools.count():  # noqa: B007
+    for fatal in itertools.count():
         store, steps = CheckpointStore(folder / str(fatal)), itertools.count()
         with monkeypatch.context() as patch, contextlib.suppress(Killed):
             for name in ("write", "remove", "upload"):

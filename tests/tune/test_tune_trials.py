@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from support import MIB, Journal, available, files_under, wait_for_exit, wait_until
+from support import MIB, Journal, available, files_under, wait_until
 from tune_support import Adder, count_up, fit, report_state, state_in
 
 import skate as ray
@@ -127,14 +127,13 @@ def test_an_exit_handler_that_hangs_is_cut_short(tmp_path, gate, monkeypatch):
     assert fit(train, tmp_path).num_terminated == 1
 
 
-def test_a_trial_s_actors_end_with_it(tmp_path, gate):
+def test_a_trial_ends_although_its_actor_is_busy(tmp_path, gate):
     def train(config):
         sys.helper = ray.remote(num_cpus=0)(type(gate)).remote(tmp_path / "gate")
         sys.helper.pass_through.remote()
         gate.wait_for_arrivals()
 
-    fit(train, tmp_path)
-    wait_for_exit(*gate.arrivals())
+    assert fit(train, tmp_path).num_terminated == 1 and not gate.is_open()
 
 
 @pytest.mark.parametrize("resets", [True, False])

@@ -79,8 +79,8 @@ class Simulation:
         )
         self._curve, self._steps = curve, steps
 
-    def run(self, slots=1, turns=10**6):
-        """Every result comes with a checkpoint."""
+    def run(self, slots=1, turns=1000, is_cut_off=lambda trial: False):
+        """Every result comes with a checkpoint. Just after it, a trial may be cut off."""
         experiment, running = self.experiment, self.table.running
         for _ in range(turns):
             while len(running) < slots and (trial := experiment.next_trial(has_room=True)):
@@ -94,6 +94,8 @@ class Simulation:
                 score = self._curve(trial.config, before.get("score", 0))
                 result = {"score": score, "training_iteration": step, "done": step == self._steps}
                 experiment.report(trial, result, checkpoint_name(trial.next_checkpoint))
+                if is_cut_off(trial):
+                    continue
                 if trial.order == SAVE:
                     experiment.record("order", trial.trial_id, None)
                 elif trial.order or result["done"]:

@@ -80,6 +80,8 @@ class RunConfig:
         self.failure_config = self.failure_config or FailureConfig()
         self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
         self.sync_config = self.sync_config or SyncConfig()
+        if not isinstance(self.failure_config, FailureConfig):
+            raise TypeError(f"RunConfig needs a tune.FailureConfig, not {self.failure_config!r}")
 
 
 def __getattr__(name: str) -> Any:

@@ -78,10 +78,18 @@ class Host:
             self._next_checkpoint += 1
         self._next_checkpoint += 1
         result["checkpoint_dir_name"] = name
-        self.checkpoint = CheckpointStore(self._folder).save(name, checkpoint, result)
+        checkpoints = CheckpointStore(self._folder)
+        self._check_driver()
+        checkpoints.upload(name, checkpoint)
+        self._check_driver()
+        self.checkpoint = checkpoints.commit(name, result)
         if self.rules.sync.sync_artifacts_on_checkpoint and not self._folder.is_local:
             self._upload_workplace()
         return name
+
+    def _check_driver(self) -> None:
+        if self.rules.run_folder.exists(self.rules.successor_mark):
+            raise RuntimeError(f"Another driver has taken over {self._folder.parent}")
 
     def _upload_workplace(self) -> None:
         workplace = self.context.get_trial_dir()

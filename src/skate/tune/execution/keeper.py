@@ -53,6 +53,17 @@ class Keeper:
         self._experiment.replay(events(), self._snapshot_count)
         return histories
 
+    def take_over(self) -> None:
+        """Shut out the earlier driver, and its trials, which may outlive it by a step."""
+        experiment = self._experiment
+        if experiment.event_count:
+            # In an object store, it is by writing that a driver claims the journal.
+            experiment.record("clock", experiment.table.elapsed)
+            self.commit(everything=True)
+            self._store.take_over()
+        for trial in list(experiment.table.running.values()):
+            self.salvage(trial)
+
     def salvage(self, trial: Trial) -> None:
         """Take up a checkpoint whose trial or driver died just after it was stored."""
         checkpoints = CheckpointStore(trial.folder)

@@ -119,8 +119,7 @@ class Launch:
                     num_samples=self._tune.num_samples,
                     total_num_samples=self._source.total,
                 )
-            for trial in list(table.running.values()):
-                keeper.salvage(trial)
+            keeper.take_over()
             experiment.resume(resumption.unfinished, resumption.errored, resumption.restart_errored)
             runner = self._runner(store, experiment, keeper, observers)
             runner.run()
@@ -172,6 +171,7 @@ class Launch:
             target=recipe.target,
             parameters={name: _put(value) for name, value in recipe.parameters.items()},
             run_folder=store.folder,
+            successor_mark=store.successor_mark(),
             first_checkpoint=self._first_checkpoint,
             lockstep=experiment.is_steered or recipe.durable,
             stop_at=self._stop_at,

@@ -29,6 +29,8 @@ class Rules:
     # Each is a reference to a list of the one value.
     parameters: dict[str, Any]
     run_folder: Folder
+    # Appears in that folder when another driver has taken over.
+    successor_mark: str
     # Where a trial starts that has no checkpoint of its own.
     first_checkpoint: Checkpoint | None
     # Whether a trial waits for the driver after each result. If not, results travel in batches.

@@ -6,6 +6,7 @@
         settings.pkl   the TuneConfig and RunConfig, as they were before the first trial
         journal/       every event
         snapshot.pkl   the searcher's and callbacks' state after some number of events
+        restored-N     empty; each driver that takes over adds the next
 
 A second run under the same name gets the next number, and leaves the first as it is.
 """
@@ -32,6 +33,7 @@ from skate.tune.trees import Config
 FORMAT = 1
 MANIFEST = "run.json"
 _RUNS = ".runs"
+_RESTORED = "restored-"
 
 
 class RunStore:
@@ -110,6 +112,13 @@ class RunStore:
                 f"The settings of {self.experiment_folder} could not be stored; "
                 "go on with tune.run(..., resume=True)"
             ) from None
+
+    def take_over(self) -> None:
+        self.folder.write(self.successor_mark(), b"")
+
+    def successor_mark(self) -> str:
+        """The file that the next driver will write."""
+        return f"{_RESTORED}{sum(name.startswith(_RESTORED) for name in self.folder.names())}"
 
     def empty_table(self) -> Table:
         keeping = CheckpointConfig(**self.manifest["checkpoint_config"])

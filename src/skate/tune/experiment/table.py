@@ -89,7 +89,7 @@ class Table:
         self.by_id[trial_id] = self.pending[trial_id] = trial
 
     def _on_start(self, trial_id: str) -> None:
-        self._move(trial_id, Trial.RUNNING).has_started = True
+        self._move(trial_id, Trial.RUNNING)
 
     def _on_report(self, trial_id: str, result: Metrics | None, checkpoint: str | None) -> None:
         """A checkpoint without a result belongs to the last one."""

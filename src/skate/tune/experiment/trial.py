@@ -49,7 +49,6 @@ class Trial:
         # Its own latest checkpoint, or the one that it was told to exploit.
         self.resume_from: Saved | None = None
         self.next_checkpoint = 0
-        self.has_started = False
         self.num_failures = 0
         self.num_lost_nodes = 0
         self.tracebacks: list[str] = []

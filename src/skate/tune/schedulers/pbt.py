@@ -133,7 +133,7 @@ class PopulationBasedTraining(RankingScheduler):
         ranked = sorted(scores, key=scores.__getitem__)
         count = min(math.ceil(len(ranked) * self._quantile), len(ranked) // 2)
         best = ranked[len(ranked) - count :]
-        return ranked[:count], [t for t in best if t.resume_from and scores[t] > -math.inf]
+        return ranked[:count], [t for t in best if _can_give(t) and scores[t] > -math.inf]
 
     def _exploit(self, tune_controller: Controller, trial: Trial, best: list[Trial]) -> None:
         donor = self._rng.choice(best)
@@ -168,3 +168,8 @@ class PopulationBasedTraining(RankingScheduler):
         if isinstance(way, Domain):
             return way.draw(self._rng)
         return way() if callable(way) else self._rng.choice(way)
+
+
+def _can_give(trial: Trial) -> bool:
+    """Not a borrowed checkpoint: once scores stop rising, trials would pass it round for ever."""
+    return trial.resume_from is not None and trial.resume_from[0] == trial.checkpoint
