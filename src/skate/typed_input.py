@@ -33,8 +33,9 @@ def parse_json(text: str | bytes, kind: type[T], what: str) -> T:
     return convert(data, kind, what)
 
 
-def convert(data: Any, kind: type[T], what: str) -> T:
+def convert(data: Any, kind: type[T], what: str, strict: bool = True) -> T:
+    """Unless it is `strict`, take a number in quotes, or YAML's `1e9`, which is text too."""
     try:
-        return msgspec.convert(data, kind)
+        return msgspec.convert(data, kind, strict=strict)
     except msgspec.ValidationError as error:
         raise ValueError(f"{what}: {error}") from None

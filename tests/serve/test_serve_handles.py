@@ -210,6 +210,10 @@ def test_batches_keep_order_and_a_bad_item_fails_only_its_own():
         async def __call__(self, values, scale):
             if "short" in values:
                 return []
+            if "keyed" in values:
+                return dict.fromkeys("abcd")
+            if "exit" in values:
+                raise SystemExit
             return [(v * s + 0, len(values)) for v, s in zip(values, scale, strict=True)]
 
         @serve.batch(max_batch_size=5, batch_size_fn=lambda texts: sum(map(len, texts)))
@@ -230,6 +234,10 @@ def test_batches_keep_order_and_a_bad_item_fails_only_its_own():
     for index, call in enumerate(calls[4:]):
         with pytest.raises(*[(TypeError,), (RayServeException,)][index // 4]):
             call.result(timeout_s=PATIENCE)
+    for bad, named in (("keyed", "must give a list"), ("exit", "SystemExit")):
+        for call in [handle.remote(v, scale=2) for v in (1, 1, 1, bad)]:
+            with pytest.raises(RayServeException, match=named):
+                call.result(timeout_s=PATIENCE)
     streams = [handle.options(stream=True).countdown.remote(n) for n in (1, 3)]
     assert [list(stream) for stream in streams] == [[1], [3, 2, 1]]
     sized = [handle.sized.remote(text) for text in ("ab", "cde", "fg", "hijk", "too long")]

@@ -5,6 +5,7 @@ import pytest
 
 import skate as ray
 from skate import serve
+from skate.serve.config import resolve_options
 from skate.serve.schema import parse_config
 
 
@@ -66,6 +67,13 @@ def test_a_mistake_in_a_config_is_named(app, named):
     second = {"name": "b", "route_prefix": "/b", "import_path": "m:b", **app}
     with pytest.raises(ValueError, match=named):
         parse_config({"applications": [{"name": "a", "import_path": "m:a"}, second]}, "file")
+
+
+def test_a_number_in_a_config_may_be_text():
+    config = parse_config({"applications": [], "http_options": {"port": "8001"}}, "file")
+    assert config.http_options.port == 8001
+    options = resolve_options({"ray_actor_options": {"memory": "2e9"}}, "file")
+    assert options.ray_actor_options.memory == 2e9
 
 
 def test_local_testing_runs_a_composition_without_a_runtime():

@@ -149,4 +149,4 @@ def _running_client() -> "Client":
 
 
 def _checked(value: Any, kind: Any, what: str) -> Any:
-    return None if value is None else convert(plain(value), kind, what)
+    return None if value is None else convert(plain(value), kind, what, strict=False)

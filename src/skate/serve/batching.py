@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Set, Sized
 from contextlib import aclosing
 from typing import Any, Final, NamedTuple
 
@@ -136,6 +136,8 @@ class _Batcher:
                 await self._stream(items, work)
         except Exception as error:
             _fail(items, error)
+        except SystemExit as error:
+            _fail(items, RayServeException(f"{self.function.__name__} raised {error!r}"))
         finally:
             _fail(items, RayServeException(f"The batch of {self.function.__name__} was cancelled"))
             self._running -= 1
@@ -155,11 +157,13 @@ class _Batcher:
             home.wake(item.future)
 
     def _paired(self, items: list[_Item], results: Any) -> Any:
-        count = len(results) if hasattr(results, "__len__") else type(results).__name__
+        # These have a length, but iterating them would give callers keys, columns or letters.
+        unfit = isinstance(results, Mapping | Set | str) or hasattr(results, "columns")
+        count = len(results) if isinstance(results, Sized) and not unfit else type(results)
         if count != len(items):
             raise RayServeException(
-                f"{self.function.__name__} was given a batch of {len(items)} and must give as "
-                f"many results, not {count}"
+                f"{self.function.__name__} was given a batch of {len(items)} and must give a list "
+                f"of as many results, not {count}"
             )
         return zip(items, results, strict=True)
 

@@ -165,7 +165,7 @@ def merge_options(base: Mapping[str, Any], changes: Mapping[str, Any], what: str
         if changes.get(name):
             raise NotImplementedError(f"{what}: skate does not support `{name}`")
     merged = {**base, **{name: plain(value) for name, value in changes.items()}}
-    if isinstance(changes.get("num_replicas"), int):
+    if isinstance(changes.get("num_replicas"), int | float):
         if changes.get("autoscaling_config") is not None:
             raise ValueError(f"{what}: give `num_replicas` or `autoscaling_config`, not both")
         if changes["num_replicas"] < 1:
@@ -204,7 +204,7 @@ def resolve_options(options: Mapping[str, Any], what: str) -> DeploymentConfig:
         scaling = {"max_replicas": 100, **(scaling or {})}
     if scaling is not None:
         options = {**options, "num_replicas": None, "autoscaling_config": scaling}
-    return convert(options, DeploymentConfig, what)
+    return convert(options, DeploymentConfig, what, strict=False)
 
 
 def check_route_prefix(prefix: str | None) -> None:

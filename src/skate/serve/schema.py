@@ -66,7 +66,7 @@ class ServeDeploySchema(Section):
 
 def parse_config(data: Any, what: str) -> ServeDeploySchema:
     """Check all of a config file that can be checked without importing its applications."""
-    config = convert(data, ServeDeploySchema, what)
+    config = convert(data, ServeDeploySchema, what, strict=False)
     for index, app in enumerate(config.applications):
         _check_environment(app.runtime_env, f"{what}: applications[{index}].runtime_env")
         for name, options in app.overrides().items():
