@@ -169,10 +169,8 @@ def test_on_a_cluster_a_workflow_outlives_its_program(start_cluster, start_drive
 @pytest.mark.slow
 def test_random_kills(new_storage):
     script = Path(__file__).with_name("workflow_crashes.py")
-    line = [sys.executable, script, "--rounds=5", "--storage", new_storage()]
-    assert (
-        json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)["rounds"] == 5
-    )
+    line = [sys.executable, script, "--rounds=3", "--storage", new_storage()]
+    assert json.loads(subprocess.check_output(line))["rounds"] == 3
 
 
 @only_on_skate

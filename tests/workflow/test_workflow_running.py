@@ -165,13 +165,14 @@ def test_tail_recursion_and_other_recursion():
 @pytest.mark.slow
 def test_tail_recursion_takes_bounded_memory():
     @ray.remote
-    def loop(n, ballast, pid, sizes=()):
-        if n % 1000 == 0:
+    def loop(n, pid, sizes, *ballast):
+        if n % 400 == 0:
             sizes = (*sizes, psutil.Process(pid).memory_info().rss)
-        return workflow.continuation(loop.bind(n - 1, os.urandom(2000), pid, sizes)) if n else sizes
+        ballast = [os.urandom(2000) for _ in range(20)]
+        return workflow.continuation(loop.bind(n - 1, pid, sizes, *ballast)) if n else sizes
 
-    sizes = workflow.run(loop.bind(3000, b"", manager_pid()))
-    assert sizes[-1] - sizes[1] < 2000 * 1000  # Half of what keeping the arguments would take.
+    before, after = workflow.run(loop.bind(500, manager_pid(), ()))
+    assert after - before < 400 * 20 * 2000 / 4  # A quarter of what the arguments would take.
 
 
 def test_outside_a_workflow_a_continuation_simply_executes():

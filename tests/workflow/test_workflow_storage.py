@@ -12,6 +12,7 @@ import pytest
 from support import files_under, require, wait_until
 from workflow_support import (
     Counter,
+    Postgres,
     add,
     command,
     database_of,
@@ -151,16 +152,17 @@ def test_a_workflow_goes_on_once_a_full_disk_has_room(small_disk, gate, runs):
 
 
 @pytest.mark.slow
-def test_a_workflow_goes_on_after_postgres_has_crashed(engine, postgres, gate, runs):
+@pytest.mark.usefixtures("engine", "postgres")
+def test_a_workflow_goes_on_after_postgres_has_crashed(request, gate, runs):
+    postgres = Postgres()  # The shared one would have all other tests' writes to recover.
+    request.addfinalizer(postgres.close)
     workflow.init(postgres.new_database())
     ref = workflow.run_async(held.bind(gate, noted.bind(runs, "first", 5)), workflow_id="w")
     gate.wait_for_arrivals()
     postgres.crash()
-    try:
-        with pytest.raises(workflow.WorkflowStorageError):
-            get(ref)
-    finally:
-        postgres.start()
+    with pytest.raises(workflow.WorkflowStorageError):
+        get(ref)
+    postgres.start()
     wait_for_status("w", workflow.RESUMABLE)
     gate.open()
     assert (workflow.resume("w"), runs.read()) == (5, ["first"])

@@ -183,7 +183,7 @@ def play(seed, storage, folder):
                 deadline = time.monotonic() + 2 * PATIENCE
                 while len(log.read()) < moment and program.is_alive():
                     assert time.monotonic() < deadline, "the workflow hangs"
-                    time.sleep(0.001)
+                    time.sleep(0.004)
                 time.sleep(rng.random() * 0.004)
                 if has_finished() or not program.is_alive():
                     break

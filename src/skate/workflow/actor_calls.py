@@ -190,9 +190,9 @@ class ActorCalls:
         if not new:
             return receipts
         cls, state = self._load(actor_id)
-        state, outcomes = await self._execute(cls, state, list(new.values()))
+        changed, outcomes = await self._execute(cls, state, list(new.values()))
         statements: list[Statement] = [
-            ("UPDATE actors SET state = ? WHERE id = ?", (seal(state), actor_id))
+            ("UPDATE actors SET state = ? WHERE id = ?", (seal(changed), actor_id))
         ]
         for call, outcome in zip(new.values(), outcomes, strict=True):
             receipt = receipts[call.key] = await self._receipt(cls, call, outcome, statements)
