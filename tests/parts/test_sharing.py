@@ -6,8 +6,9 @@ from collections import defaultdict
 import pytest
 
 from skate.objects.sharing import Sharing
+from skate.wire.messages import Fetch, Values
 from skate.wire.packets import PROCESS_BITS, ids_of
-from skate.wire.peer_messages import Audit, Audited, Given, GivenBack
+from skate.wire.peer_messages import Audit, Audited, Entrust, Given, GivenBack, Missing
 
 HOME, GIVER, RECEIVER = NODES = (1, 2, 3)
 ID = ids_of(HOME << PROCESS_BITS | 1)[0]
@@ -16,6 +17,10 @@ HANDLERS = {
     GivenBack: Sharing.on_given_back,
     Audit: Sharing.on_audit,
     Audited: Sharing.on_audited,
+    Entrust: Sharing.take_ward,
+    Fetch: Sharing.on_fetch,
+    Missing: Sharing.on_missing,
+    Values: Sharing.on_values,
 }
 
 
@@ -86,3 +91,16 @@ def test_a_gift_that_never_arrived_is_freed_when_its_giver_dies(nodes):
     nodes.kill_giver()
     nodes.deliver(HOME, RECEIVER)
     assert nodes.is_freed
+
+
+def test_a_fetch_searches_again_if_the_node_that_was_found_has_let_go(nodes):
+    found, values = iter([GIVER, RECEIVER]), []
+    nodes[RECEIVER]._search = lambda _, done: done({ID: next(found)})
+    nodes[RECEIVER].receive(GIVER, "user", [ID])
+    nodes[HOME].entrust(RECEIVER, ID)
+    nodes.deliver(HOME)
+    nodes.dead.add(HOME)
+    nodes.drop(GIVER)
+    nodes[RECEIVER].when_ready(ID, lambda _, value: values.append(value))
+    nodes.deliver(RECEIVER, GIVER, RECEIVER, RECEIVER, RECEIVER)
+    assert values == [b"value"]

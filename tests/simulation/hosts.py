@@ -161,7 +161,7 @@ def stand_ins(current):
         clear_mark=lambda process, index: process.marks.pop(index, 0),
         free_slot=_nothing,
     )
-    allocator = SimpleNamespace(capacity=0, free_bytes=0)
+    allocator = SimpleNamespace(capacity=2**30, free_bytes=2**30)
     replacements = {
         "time": SimpleNamespace(monotonic=lambda: current().now, time=lambda: current().now),
         "os": SimpleNamespace(dup=same, close=_nothing, urandom=bytes, path=os.path),
@@ -188,9 +188,7 @@ def stand_ins(current):
         "Watchdog": _nothing,
         "Environments": lambda _: SimpleNamespace(get=same, evict_unused=_nothing),
         "Board": lambda: board,
-        "Transfers": lambda _: SimpleNamespace(
-            has=lambda _: False, node_died=_nothing, orphans=set()
-        ),
+        "Transfers": lambda _: SimpleNamespace(has=lambda _: False, node_died=_nothing),
         "Store": lambda *_: SimpleNamespace(
             fd=itertools.count(1), jobs=(), blocks={}, allocator=allocator, forget_client=_nothing
         ),

@@ -107,7 +107,8 @@ def check_drained(world, host):
             actor = world.control.actors.living.get(process.actor)
             require(not actor and not process.is_driver, "a drain ends no actor or job", process)
         else:
-            lost = [i for i in _reachable(world, process.holds()) if home_of(i) == host.info.number]
+            made = {i for i in _reachable(world, process.holds()) if home_of(i) == host.info.number}
+            lost = made.difference(*(h.node.objects.sharing.wards for h in world.nodes.values()))
             require(not lost, "a drain loses no object", process, lost)
 
 

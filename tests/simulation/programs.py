@@ -135,7 +135,7 @@ class Process(Host):
     # ---- Running calls
 
     def _take_time(self, then):
-        if self.world.chance(0.15):
+        if self.world.chance(0.5 if self.world.is_elastic else 0.15):
             self.call_later(0.3, then)
         else:
             self.post(then)
@@ -186,6 +186,8 @@ class Process(Host):
         # A dead caller's arguments are not protected.
         if spec.children and caller.alive and self.world.is_living(caller.host):
             self._hold(spec.children)
+        if self.world.is_elastic:
+            self.put()
         reply, gifts = encode(Reply(spec.ticket, (NOTHING,))), self._some_refs()
         if gifts:
             self.tell(m.Deliver(line, [reply], gifts))
@@ -298,6 +300,8 @@ class Process(Host):
 
     def _shape(self):
         choice, chance = self.random.choice, self.world.chance
+        if self.world.is_elastic:
+            return Shape(choice([(), amounts(CPU=1)]), spread=True)
         if self.world.groups and chance(0.3):
             group = choice(self.world.groups)
             index = self.random.randrange(len(group.bundles))
@@ -353,7 +357,8 @@ class Process(Host):
         if payload == world.values[id]:
             self._hold(payload.children)
         elif world.is_living(self.host):
-            require(home_of(id) in world.dead, "a held object is readable", id, payload.error)
+            may_be_lost = home_of(id) in world.dead and world.dead - world.drained
+            require(may_be_lost, "a held object is readable", id, payload.error)
         self.fetching.remove(id)
         self.tell(m.Drop([id]))
 
@@ -421,3 +426,4 @@ ACTIONS = {
     Process.drop: 3,
     Process.update_task: 1,
 }
+ELASTIC_ACTIONS = {Process.submit_tasks, Process.put, Process.get, Process.drop}

@@ -103,6 +103,7 @@ def check_nothing_left(world):
         node, sharing = host.node, host.node.objects.sharing
         left |= {
             f"objects on {host}": sharing.directory.entries,
+            f"wards on {host}": sharing.wards,
             f"credits on {host}": sharing._credits,
             f"leases on {host}": node.scheduler.leases,
             f"lines on {host}": node.lines.owners,

@@ -55,7 +55,7 @@ def forgetting(table):
         (TaskTable, "update", updating_regardless, "an update is conditional"),
         (_Planner, "match", _Planner.fill, "strategies are respected"),
         (Control, "restore", forgetting("epitaph"), "what has ended does not come back"),
-        (Draining, "_wanted_elsewhere", lambda _: set(), "a drain loses no object"),
+        (Sharing, "entrust", nothing, "a drain loses no object"),
         (Draining, "_occupation", nothing, "a drain stops no work"),
         (Sharing, "give", nothing, "a held object is never freed"),
         (Sharing, "on_given_back", nothing, "nothing leaks: objects"),

@@ -12,7 +12,7 @@ from skate.wire.state_messages import Drain
 from . import invariants, settled
 from .hosts import ControlHost, NodeHost, stand_ins
 from .machine import Machine
-from .programs import ACTIONS
+from .programs import ACTIONS, ELASTIC_ACTIONS
 from .samples import node_info
 
 MOVES = 60
@@ -27,6 +27,8 @@ class World(Machine):
 
     def __init__(self, seed):
         super().__init__(seed)
+        # Drivers stay on two nodes, and their tasks make objects on others, which are drained.
+        self.is_elastic = seed % 5 == 0
         self.stored = {}
         self.control_host = None
         self.nodes = {}
@@ -80,9 +82,11 @@ class World(Machine):
         self._run_out()
         # Each schedule has its own mix of faults and of work, so that rare combinations come up.
         faults = self.random.sample(FAULTS, self.random.randint(1, 5))
-        self._drain_chance = self.random.choice([0, 0, 0.1, 0.4])
+        self._drain_chance = self.random.choice([0.15] if self.is_elastic else [0, 0, 0.1, 0.4])
         habits = [often * self.random.choice([0.1, 1, 1, 4]) for often in ACTIONS.values()]
-        for _ in range(MOVES):
+        if self.is_elastic:
+            habits = [action in ELASTIC_ACTIONS for action in ACTIONS]
+        for _ in range(MOVES * (1 + self.is_elastic)):
             self._move(faults, habits)
             if self.chance(self._drain_chance):
                 self.drain_node()
@@ -183,7 +187,8 @@ class World(Machine):
             self._on(NodeHost(self, info), NodeHost.start)
 
     def add_driver(self):
-        for host in self._some(host for host in self.nodes.values() if not host.paused):
+        hosts = list(self.nodes.values())[: 2 if self.is_elastic else None]
+        for host in self._some(host for host in hosts if not host.paused):
             self._on(host, NodeHost.start_driver)
 
     def kill_node(self):

@@ -1,4 +1,4 @@
-"""A node's part in being drained, and in sheltering the blocks of one that is.
+"""A node's part in being drained, and in sheltering the objects of one that is.
 
 From the check on, tasks that arrive go back to their callers. So when control declares the node
 dead, the others know that nothing which they sent it and had no answer to has started.
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from skate.wire import state_messages as s
 from skate.wire.packets import FUNCTION_BIT, Packed, encode, home_of
+from skate.wire.peer_messages import Entrust
 
 if TYPE_CHECKING:
     from skate.node.node import Node
@@ -25,7 +26,11 @@ class Draining:
         # Control has been told that this node may go, and there is no way back.
         self._vacated = False
         node.control_handlers[s.Vacate] = self._on_vacate
-        node.peer_handlers |= {s.Shelter: self._on_shelter, s.Sheltered: self._on_sheltered}
+        node.peer_handlers |= {
+            s.Shelter: self._on_shelter,
+            s.Sheltered: self._on_sheltered,
+            Entrust: self._on_entrust,
+        }
 
     def call_off(self) -> None:
         self.under_way = self._vacated = False
@@ -60,18 +65,22 @@ class Draining:
     def _on_calls_counted(self, workers: list[s.Process]) -> None:
         node = self._node
         wanted, blocks = self._wanted_elsewhere(), node.objects.store.blocks
-        if any(w.finding != encode(0) and w.number in node.clients for w in workers):
+        values = [node.objects.sharing.payload_of(id) for id in wanted - blocks.keys()]
+        if not all(values) or any(
+            w.finding != encode(0) and w.number in node.clients for w in workers
+        ):
             self.refuse("has a worker whose own calls are unfinished")
-        elif not wanted <= blocks.keys():
-            # A reference finds a small value through its home alone, and a block on any node.
-            self.refuse("made references that are still in use")
+        elif any(_is_for_a_pickle(h) and ids for h, ids in node.objects.directory.held.items()):
+            # No search could tell whether such a pickle still exists.
+            self.refuse("keeps references that a running job has pickled by hand")
         elif not wanted:
             self._leave()
         elif not self._refuge or self._refuge in node.peers.dead:
             self.refuse("has objects, and there is no head node to copy them to")
         else:
-            sizes = {id: blocks[id].size for id in sorted(wanted)}
-            node.peers.send(self._refuge, s.Shelter(self._attempt, sizes))
+            sizes = {id: blocks[id].size for id in sorted(wanted & blocks.keys())}
+            small = sum(len(encode(value)) for value in values)
+            node.peers.send(self._refuge, s.Shelter(self._attempt, sizes, small))
 
     def _occupation(self) -> str:
         node = self._node
@@ -87,19 +96,16 @@ class Draining:
         return ""
 
     def _wanted_elsewhere(self) -> set[int]:
-        """Return what would be missed.
-
-        That is objects made here, those kept for a pickle made here, and copies whose home died.
-        """
-        node = self._node
-        return node.transfers.orphans | {
-            id
-            for holder, ids in node.objects.directory.held.items()
-            if holder not in node.clients
-            for id in ids
-            if not id & FUNCTION_BIT
-            and (home_of(id) == node.info.number or _is_for_a_pickle(holder))
-        }
+        """Return what would be missed: objects made here, and copies whose home has died."""
+        node, directory = self._node, self._node.objects.directory
+        held = (ids for holder, ids in directory.held.items() if holder not in node.clients)
+        wanted, unvisited = set(node.orphans.ids), [id for ids in held for id in ids]
+        while unvisited:
+            id = unvisited.pop()
+            if id not in wanted and not id & FUNCTION_BIT and home_of(id) == node.info.number:
+                wanted.add(id)
+                unvisited += directory.entries[id].children
+        return wanted
 
     def _on_shelter(self, sender: int, request: s.Shelter) -> None:
         node, errors = self._node, []
@@ -116,10 +122,11 @@ class Draining:
             if not missing:
                 answer(errors[0] if errors else "")
 
-        if not missing:
-            answer("")
-        elif 2 * sum(request.sizes[id] for id in missing) > node.objects.store.allocator.free_bytes:
+        size = request.small_bytes + sum(request.sizes[id] for id in missing)
+        if 2 * size > node.objects.store.allocator.free_bytes:
             answer("has more objects than the head has room for")
+        elif not missing:
+            answer("")
         else:
             for block in sorted(missing):
                 node.transfers.bring(block, functools.partial(on_arrival, block))
@@ -130,7 +137,14 @@ class Draining:
         if answer.problem:
             self.refuse(answer.problem)
         else:
+            objects = self._node.objects
+            for id in sorted(self._wanted_elsewhere() - objects.store.blocks.keys()):
+                objects.sharing.entrust(self._refuge, id)
             self._leave()
+
+    def _on_entrust(self, sender: int, message: Entrust) -> None:
+        self._node.objects.sharing.take_ward(sender, message)
+        self._node.orphans.keep([message.id])
 
     def _leave(self) -> None:
         node = self._node

@@ -23,6 +23,7 @@ from skate.node.lines import Lines
 from skate.node.logs import Logs
 from skate.node.metrics import Metrics
 from skate.node.objects import Objects
+from skate.node.orphans import Orphans
 from skate.node.peers import Peers
 from skate.node.pool import IDLE_SECONDS, Pool
 from skate.node.proxies import Proxies
@@ -88,6 +89,7 @@ class Node:
             Ledger(info.resources), self.dispatch, max(2, machine.cpu_count())
         )
         self.objects = Objects(self)
+        self.orphans = Orphans(self)
         self.transfers = Transfers(self)
         self.jobs = Jobs(self)
         self.tasks = Tasks(self)

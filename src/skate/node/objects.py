@@ -11,7 +11,7 @@ from skate.objects.store import Place, Store
 from skate.wire import messages as m
 from skate.wire.control_messages import Found, Probe, Probed, Search
 from skate.wire.packets import FUNCTION_BIT, Packed, Payload, home_of, maker_of
-from skate.wire.peer_messages import Audit, Audited, Function, Given, GivenBack
+from skate.wire.peer_messages import Audit, Audited, Function, Given, GivenBack, Missing
 
 if TYPE_CHECKING:
     from skate.node.node import Node
@@ -58,6 +58,7 @@ class Objects:
             Audited: self.sharing.on_audited,
             Function: self._on_function,
             m.Fetch: self.sharing.on_fetch,
+            Missing: self.sharing.on_missing,
             m.Values: self.sharing.on_values,
             m.Forget: lambda sender, message: self.directory.drop(("code", sender), [message.id]),
             m.Rebuild: self._on_rebuild,
@@ -199,7 +200,7 @@ class Objects:
         if probe.holders:
             present = [id for id in probe.ids if id in entries]
         else:
-            present = [id for id in probe.ids if has(id) or (id in entries and entries[id].payload)]
+            present = [id for id in probe.ids if has(id) or self.sharing.payload_of(id)]
         answer = functools.partial(node.control.send, Probed(probe.search, probe.ids, present))
         # What this node has just passed on must have arrived before the next search looks for it.
         node.peers.sync(node.peers.in_touch() if probe.holders else (), answer)

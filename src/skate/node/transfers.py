@@ -33,9 +33,6 @@ _LARGE: Final = 4 << 20
 _SMALL_FAN_OUT: Final = 8
 _RETRY_SECONDS: Final = 0.1
 _GIVE_UP_SECONDS: Final = 120.0
-# How often to look whether any node still refers to the copies whose home has died.
-_ORPHAN_SECONDS: Final = 1.0
-_SETTLED_ORPHAN_SECONDS: Final = 60.0
 
 Done = Callable[[Packed | None], None]
 
@@ -68,7 +65,6 @@ class Transfers:
         self._pulls: dict[int, _Pull] = {}
         self._queued: deque[tuple[_Pull, Source]] = deque()
         self._running = 0
-        self.orphans: set[int] = set()
         node.peer_handlers |= {
             Locate: self._on_locate,
             Source: self._on_source,
@@ -103,7 +99,7 @@ class Transfers:
         for pull in list(self._pulls.values()):
             if pull.asked == number:
                 self._locate(pull)
-        self._keep_orphans([block for block in self._store.blocks if home_of(block) == number])
+        self._node.orphans.keep(block for block in self._store.blocks if home_of(block) == number)
 
     # ---- As a block's home, or the last to have it
 
@@ -203,7 +199,7 @@ class Transfers:
         if error is None:
             self._finish(pull, None)
             if home_of(pull.block) in self._node.peers.dead:
-                self._keep_orphans([pull.block])
+                self._node.orphans.keep([pull.block])
         else:
             self._store.free(pull.block)
             pull.first_failure = pull.first_failure or now
@@ -226,28 +222,3 @@ class Transfers:
     def _evict(self, block: int) -> None:
         if block in self._store.blocks:
             self._node.objects.free_block(block)
-
-    def _keep_orphans(self, blocks: list[int]) -> None:
-        if blocks and not self.orphans:
-            self._plan_review(set(), _ORPHAN_SECONDS)
-        self.orphans.update(blocks)
-
-    def _plan_review(self, unheld_before: set[int], delay: float) -> None:
-        """Free what two searches in a row find unheld: one can miss a reference on its way."""
-        objects = self._node.objects
-
-        def review() -> None:
-            if blocks := sorted(self.orphans - objects.directory.entries.keys()):
-                objects.search(blocks, lambda held: judge(set(blocks) - held.keys(), 2), True)
-            else:
-                judge(set(), 0)
-
-        def judge(unheld: set[int], backoff: int) -> None:
-            for block in unheld & unheld_before:
-                self.orphans.remove(block)
-                self._evict(block)
-            if self.orphans:
-                longer = min(max(delay * backoff, _ORPHAN_SECONDS), _SETTLED_ORPHAN_SECONDS)
-                self._plan_review(unheld - unheld_before, _ORPHAN_SECONDS if unheld else longer)
-
-        self._node.loop.call_later(delay, review)

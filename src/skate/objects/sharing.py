@@ -11,6 +11,8 @@ may be done before the home has heard of the gift; the home then notes a debt.
 A giver that dies may have reached the receiver and not the home, or the reverse. So holds are
 counted by giver, and a dead node's own holds last until the home has *audited* every living node
 for what it got from the dead.
+
+A home that is drained *entrusts* its values to the head, where a search finds them as *wards*.
 """
 
 import functools
@@ -21,7 +23,7 @@ from skate.exceptions import OwnerDiedError
 from skate.objects.directory import Directory, Entry, Waiter
 from skate.wire.messages import Fetch, Message, Values
 from skate.wire.packets import FUNCTION_BIT, Packed, Payload, failure, home_of
-from skate.wire.peer_messages import Audit, Audited, Given, GivenBack
+from skate.wire.peer_messages import Audit, Audited, Entrust, Given, GivenBack, Missing
 
 Search = Callable[[list[int], Callable[[dict[int, int]], None]], None]
 # Another node as a holder, and the node that gave it those holds.
@@ -39,6 +41,7 @@ class Sharing:
         on_free: Callable[[int, Payload | None], None],
     ) -> None:
         self.directory = Directory(self._on_free, self._borrow)
+        self.wards: dict[int, Payload] = {}
         self._number = number
         self._members = members
         self._dead = dead
@@ -149,8 +152,38 @@ class Sharing:
         self._end_audit_if_done()
 
     def on_fetch(self, node: int, message: Fetch) -> None:
+        missing = []
         for id in message.ids:
-            self.directory.when_ready(id, functools.partial(self._queue_value, node))
+            if home_of(id) == self._number:
+                self.directory.when_ready(id, functools.partial(self._queue_value, node))
+            elif payload := self.payload_of(id):
+                self._queue_value(node, id, payload)
+            else:
+                missing.append(id)
+        if missing:
+            self._send(node, Missing(missing))
+
+    def on_missing(self, sender: int, message: Missing) -> None:
+        for id in message.ids:
+            if self._fetching.get(id) == sender:
+                self._to_fetch[home_of(id)].append(id)
+
+    def payload_of(self, id: int) -> Payload | None:
+        entry = self.directory.entries.get(id)
+        return self.wards.get(id) or (entry.payload if entry else None)
+
+    def entrust(self, node: int, id: int) -> None:
+        if payload := self.payload_of(id):
+            self.give(node, _children([(id, payload)]))
+            self._send(node, Entrust(id, payload))
+
+    def take_ward(self, sender: int, message: Entrust) -> None:
+        self.receive(sender, ("ward", message.id), _children([(message.id, message.payload)]))
+        self.wards[message.id] = message.payload
+
+    def release_ward(self, id: int) -> None:
+        if self.wards.pop(id, None):
+            self.directory.forget(("ward", id))
 
     def on_values(self, sender: int, message: Values) -> None:
         self.receive(sender, "arriving", _children(message.objects))

@@ -94,6 +94,19 @@ class Audited(Message):
     gifts: dict[int, list[int]]
 
 
+class Entrust(Message):
+    """From a home that is leaving: keep this value for whoever still refers to it."""
+
+    id: int
+    payload: Payload
+
+
+class Missing(Message):
+    """The answer to a fetch from a node that a search found, and that has since let go."""
+
+    ids: list[int]
+
+
 class Locate(Message):
     block: int
 

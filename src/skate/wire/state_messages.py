@@ -228,10 +228,11 @@ class Vacated(Message):
 
 
 class Shelter(Message):
-    """From a node that is leaving: copy its blocks."""
+    """From a node that is leaving: copy its blocks, and say if its small values have room too."""
 
     attempt: int
     sizes: dict[int, int]
+    small_bytes: int
 
 
 class Sheltered(Message):
