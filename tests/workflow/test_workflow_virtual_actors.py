@@ -187,10 +187,13 @@ def test_a_write_that_failed_its_step_is_tried_again_on_resume(name, gate):
     assert workflow.resume(name) is True
 
 
-def test_a_step_is_not_recorded_before_the_writes_that_it_did_not_wait_for(name, gate):
+@pytest.mark.parametrize("then", [int, refuse], ids=["returns", "raises"])
+def test_a_step_is_not_recorded_before_the_writes_that_it_did_not_wait_for(name, gate, then):
+    @workflow.options(catch_exceptions=True)
     @ray.remote
     def send(account):
         account.book.run_async("a", gate.pass_through)
+        return then()
 
     account = Account.get_or_create(name)
     ref = workflow.run_async(send.bind(account), workflow_id=name)

@@ -70,8 +70,7 @@ def run_step(setting: bytes, encoded: bytes, parts: Parts) -> tuple[bytes, dict[
             error.add_note("The step did not start, since it cannot be loaded here.")
             return encode(Failed(started, time.time(), _traceback(error), None)), {}
         try:
-            result = function(*args, **kwargs)
-            _finish_writes(running)
+            result = _call(running, function, args, kwargs)
         except Exception as error:
             outcome = encode(_failure(error, started))
             if call.retry_on and isinstance(error, reader.read(call.retry_on)):
@@ -106,6 +105,16 @@ def _arguments(call: StepCall, reader: Reader) -> tuple[list[Any], dict[str, Any
     ]
     positional = len(values) - len(call.step.keywords)
     return values[:positional], dict(zip(call.step.keywords, values[positional:], strict=True))
+
+
+def _call(running: Running, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        result = function(*args, **kwargs)
+    except Exception:  # It may be recorded as the result. A cancellation does not wait.
+        _finish_writes(running)
+        raise
+    _finish_writes(running)
+    return result
 
 
 def _finish_writes(running: Running) -> None:
@@ -180,8 +189,7 @@ def _apply(
     has_own_state = hasattr(cls, "__setstate__")
     if state is not None:
         (instance.__setstate__ if has_own_state else vars(instance).update)(unbundle(state))
-    result = getattr(instance, call.method)(*args, **kwargs)
-    _finish_writes(running)
+    result = _call(running, getattr(instance, call.method), args, kwargs)
     outcome = graph.build(result) if is_node(result) else bundle(result)
     if not call.readonly:
         state = bundle(instance.__getstate__() if has_own_state else vars(instance))
