@@ -7,7 +7,10 @@ from skate import system
 
 
 def plain_variables(threads: int) -> dict[str, str]:
-    return {"OMP_NUM_THREADS": str(threads), **os.environ}
+    # Else importing pyarrow, as pandas and scikit-learn do, starts a thread, and a template with
+    # a thread can preload nothing. Arrow no longer uses that allocator by default.
+    no_arrow_thread = {"JE_ARROW_MALLOC_CONF": "background_thread:false"}
+    return {"OMP_NUM_THREADS": str(threads), **no_arrow_thread, **os.environ}
 
 
 def spawn_template(
