@@ -65,11 +65,13 @@ def test_a_program_for_ray_runs_unchanged(tmp_path):
 @pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON")
 def test_tune_runs_on_rays_core(tmp_path):
     variables = {"SKATE_ENGINE": "ray", "PYTHONPATH": str(ROOT / "src")}
+    variables["RAY_raylet_start_wait_time_s"] = "300"  # For a loaded machine.
     lines = output_of(RAY_PYTHON, FOR_RAY, tmp_path, **variables).splitlines(keepends=True)
     assert "".join(line for line in lines if line.startswith("trial [")) == TRIALS
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_the_example_finds_a_good_model(tmp_path):
     output = output_of(sys.executable, ROOT / "examples/tune/digits_svm.py", tmp_path)
     assert float(re.search(r"^accuracy (\S+)", output, re.MULTILINE)[1]) > 0.97

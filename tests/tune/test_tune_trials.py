@@ -7,7 +7,9 @@ import itertools
 import json
 import math
 import os
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -125,6 +127,14 @@ def test_an_exit_handler_that_hangs_is_cut_short(tmp_path, gate, monkeypatch):
 
     monkeypatch.setattr("skate.tune.execution.slots._EXIT_SECONDS", 0)
     assert fit(train, tmp_path).num_terminated == 1
+
+
+def test_arrow_starts_no_thread_that_would_keep_trials_from_being_forked_with_it():
+    def count_threads():
+        code = "import os, pyarrow; print(len(os.listdir('/proc/self/task')))"
+        return int(subprocess.check_output([sys.executable, "-c", code]))
+
+    assert ray.get(ray.remote(count_threads).remote()) == 1
 
 
 def test_a_trial_ends_although_its_actor_is_busy(tmp_path, gate):
@@ -471,6 +481,7 @@ def test_run_starts_its_trials_from_a_given_checkpoint(tmp_path):
     ("start", "message"),
     [
         (lambda path: fit("PPX", path), "No trainable is registered as 'PPX'"),
+        (lambda path: fit(lambda _, lock=threading.Lock(): 0, path), "Cannot send.*lock"),  # noqa: B008
         (lambda path: fit(dict, path), "must inherit from tune.Trainable"),
         (lambda path: fit(forever, path, scheduler=ASHAScheduler), "use an instance"),
         (lambda path: fit(forever, path, stop=5), "stop is 5"),

@@ -78,7 +78,7 @@ class FunctionHost(Host):
 
     def _waits_for_calls(self) -> bool:
         """Its own tasks could never start if waiting trials held every CPU."""
-        waits = [inspect.unwrap(each).__code__ for each in (ray.get, ray.wait)]  # type: ignore[arg-type]
+        waits = [inspect.unwrap(each).__code__ for each in (ray.get, ray.wait)]
         top = sys._current_frames().get(self._thread.ident or 0)
         return bool(top) and any(frame.f_code in waits for frame, _ in traceback.walk_stack(top))
 

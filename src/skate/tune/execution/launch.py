@@ -91,18 +91,33 @@ class Launch:
         self._objective = (first.metric or ("_metric" if first.mode else None), first.mode)
 
     def start(self, settings: bytes | None) -> tuple[RunStore, Table]:
+        # First, so that a run that cannot start does not become the latest of its name.
+        self._connect()
         folder = experiment_folder(self._recipe, self._run)
         keeping = self._run.checkpoint_config
         store = RunStore.create(
             folder, self._recipe.name, self._space, settings, keeping, self._objective
         )
-        return self.resume(Resumption(store))
+        return self._carry_out(Resumption(store))
 
     def resume(self, resumption: Resumption) -> tuple[RunStore, Table]:
-        store = resumption.store
+        self._connect()
+        return self._carry_out(resumption)
+
+    def _connect(self) -> None:
         if not ray.is_initialized():
             ray.init()
         registry.publish_envs()
+        recipe = self._recipe
+        try:
+            ray.put(recipe.target)
+            # In lists, so that a parameter that is itself a reference arrives as one.
+            self._parameters = {name: ray.put([each]) for name, each in recipe.parameters.items()}
+        except TypeError as error:
+            raise TypeError(f"Cannot send the trainable {recipe.name}: {error}") from error
+
+    def _carry_out(self, resumption: Resumption) -> tuple[RunStore, Table]:
+        store = resumption.store
         store.journal.claim()
         with contextlib.closing(store.journal), contextlib.ExitStack() as closing:
             experiment = self._experiment(store)
@@ -169,7 +184,7 @@ class Launch:
         recipe, tune, run = self._recipe, self._tune, self._run
         rules = Rules(
             target=recipe.target,
-            parameters={name: _put(value) for name, value in recipe.parameters.items()},
+            parameters=self._parameters,
             run_folder=store.folder,
             successor_mark=store.successor_mark(),
             first_checkpoint=self._first_checkpoint,
@@ -193,11 +208,6 @@ class Launch:
             time_budget=as_seconds(tune.time_budget_s or math.inf),
             fail_fast=run.failure_config.fail_fast,
         )
-
-
-def _put(value: Any) -> Any:
-    # In a list, so that a parameter that is itself a reference arrives as one.
-    return ray.put([value])
 
 
 def _part(what: str, given: Any, kind: type, create: Any = None) -> Any:
