@@ -4,6 +4,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from serve_support import (
     Traffic,
@@ -168,6 +169,25 @@ def test_traffic_flows_while_the_controller_is_down_and_no_replica_restarts(port
         assert pids("Says") == serving
         serve.run(Says.bind("after"))
     assert set(traffic.answers) == {"up", "after"}
+
+
+def test_a_dead_controller_leaves_no_socket_in_replicas_and_proxies():
+    def sockets_after_a_restart():
+        kill(pid_of(controller()))
+        serve.status()
+        wait_until(lambda: set(serve.status().proxies.values()) == {"HEALTHY"}, "it has adopted")
+        return [process.num_fds() for process in processes]
+
+    serve.run(Says.bind("up"))
+    name = f"SERVE_PROXY_ACTOR-{ray.get_runtime_context().get_node_id()}-0"
+    proxy = pid_of(ray.get_actor(name, "serve"))
+    processes = [psutil.Process(pid) for pid in (proxy, *pids("Says"))]
+    first, *_ = [sockets_after_a_restart() for _ in range(5)]
+    # The first count may have come before the new controller's two connections to each.
+    wait_until(
+        lambda: all(p.num_fds() <= count + 2 for p, count in zip(processes, first, strict=True)),
+        "the sockets are closed",
+    )
 
 
 def test_only_the_request_that_a_dead_replica_had_read_fails(runs):

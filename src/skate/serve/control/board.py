@@ -21,6 +21,7 @@ class Board:
         self._count = itertools.count(1)
         self._entries: dict[Key, tuple[Stamp, Any]] = {}
         self._changed: dict[Key, asyncio.Event] = {}
+        self._published = asyncio.Event()
 
     def publish(self, values: dict[Key, Any]) -> None:
         """Replace all the entries, and answer the polls for those that differ."""
@@ -33,8 +34,10 @@ class Board:
                 del self._entries[key]
             if changed := self._changed.pop(key, None):
                 changed.set()
+        self._published.set()
 
     async def watch(self, key: Key, seen: Stamp | None) -> tuple[Stamp, Any]:
+        await self._published.wait()  # An empty board would say that nothing is deployed.
         if self._read(key)[0] == seen:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):

@@ -250,7 +250,7 @@ class Controller:
                 self._actions += rollout.recover()
                 for replica in rollout.replicas.values():
                     self._keeper(app, rollout, replica).adopt()
-        self._pass()
+        self._changed.set()
 
     async def _run(self) -> None:
         while True:

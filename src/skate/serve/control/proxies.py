@@ -28,6 +28,7 @@ class Proxies:
         self.head: str = ray.get_runtime_context().get_node_id()
         self._keepers: dict[str, asyncio.Task[None]] = {}
         self._actors: dict[str, Any] = {}
+        self._starting: set[str] = set()
         self._listening: set[str] = set()
         self._errors: dict[str, str] = {}
         self._needed_at: dict[str, float] = {}
@@ -77,7 +78,9 @@ class Proxies:
         return self._errors.get(name)
 
     async def await_route(self, prefix: str, app: str) -> None:
-        calls = [self._actors[name].await_route.remote(prefix, app) for name in self._listening]
+        # A proxy that has yet to be started will get the route before it listens.
+        names = self._listening | self._starting
+        calls = [self._actors[name].await_route.remote(prefix, app) for name in names]
         with contextlib.suppress(Exception):
             async with asyncio.timeout(proxy.CATCH_UP_SECONDS):
                 for call in calls:
@@ -117,7 +120,12 @@ class Proxies:
         listens, self._cores[record.node] = await actor.locate.remote()
         if not listens:
             async with self._binding[record.host]:
-                await actor.start.remote(not await self._host_has_listener(record.host))
+                first = not await self._host_has_listener(record.host)
+                self._starting.add(name)
+                try:
+                    await actor.start.remote(first)
+                finally:
+                    self._starting.remove(name)
         self._listening.add(name)
         self._errors.pop(name, None)
         self._changed()

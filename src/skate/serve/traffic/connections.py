@@ -50,7 +50,7 @@ class HttpProtocol(HttpToolsProtocol):
     _latest_complete: object = None
     _deadline: asyncio.TimerHandle | None = None
 
-    def connection_made(self, transport: Any) -> None:  # type: ignore[override]
+    def connection_made(self, transport: Any) -> None:
         super().connection_made(_GatheringTransport(transport))  # type: ignore[arg-type]
         self._await_head()
 

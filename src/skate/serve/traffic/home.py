@@ -85,6 +85,24 @@ def wake(future: "asyncio.Future[None] | None") -> None:
         future.set_result(None)
 
 
+class Vigil:
+    """Holds the call by which the controller learns of an actor's end.
+
+    The next controller's call releases a dead one's, which would keep its socket open for ever.
+    """
+
+    def __init__(self) -> None:
+        self._call: asyncio.Future[None] | None = None
+
+    async def keep(self) -> None:
+        self.end()
+        self._call = asyncio.get_running_loop().create_future()
+        await self._call
+
+    def end(self) -> None:
+        wake(self._call)
+
+
 def _forget() -> None:
     global _home, _starting
     _home, _starting = None, threading.Lock()

@@ -28,6 +28,7 @@ class Proxy:
         self._server: Any = None
         self._serving: asyncio.Task[None]
         self._routes_known = asyncio.Event()
+        self._vigil = home.Vigil()
 
     async def locate(self) -> tuple[bool, int]:
         """Say whether it listens, and how many cores its node has."""
@@ -40,15 +41,17 @@ class Proxy:
     async def await_route(self, prefix: str, app: str) -> None:
         """Return once the long poll has brought this route."""
         async with asyncio.timeout(CATCH_UP_SECONDS):
-            while self._gateway.routes.get(prefix) != app:
+            while not self._routes_known.is_set() or self._gateway.routes.get(prefix) != app:
                 await asyncio.sleep(0.001)
 
     async def outlive(self) -> None:
-        await _on_home(asyncio.wait([self._serving]))
+        """Wait for as long as the server runs."""
+        if not self._serving.done():
+            await _on_home(self._vigil.keep())
 
     async def drain(self) -> None:
         self._server.should_exit = True
-        await self.outlive()
+        await _on_home(asyncio.wait([self._serving]))
 
     async def _start(self, first: bool) -> None:
         uvicorn, options = import_from_extra("uvicorn", "serve"), self._options
@@ -86,6 +89,7 @@ class Proxy:
             raise
         self._server = uvicorn.Server(config)
         self._serving = home.spawn(self._server.serve([listener]))
+        self._serving.add_done_callback(lambda _: self._vigil.end())
 
     async def _follow_routes(self, directory: Directory) -> None:
         async for routes in directory.follow(ROUTES):

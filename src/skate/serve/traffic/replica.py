@@ -54,6 +54,7 @@ class Replica:
         self._starting: asyncio.Task[str] | None = None
         self._reconfiguring = asyncio.Lock()
         self._ready = False
+        self._vigil = home.Vigil()
         self._channels: dict[bytes, Channel] = {}
         self._waiting: OrderedDict[Job, None] = OrderedDict()
         self._running = 0
@@ -143,7 +144,7 @@ class Replica:
     async def outlive(self) -> None:
         """Wait for as long as the replica lives, so that the controller learns of its death."""
         if self._ready:
-            await asyncio.Event().wait()
+            await self._vigil.keep()
 
     async def drain(self) -> None:
         """Return when no request is here, and no router can send another."""
