@@ -20,8 +20,10 @@ from skate.api import discovery, session
 from skate.api.node_settings import describe_node, spill_dir_of
 from skate.autoscaler.config import parse_config
 from skate.autoscaler.providers.processes import ProcessProvider
+from skate.autoscaler.records import read_report
 from skate.extras import import_from_extra
 from skate.runtime import current, launch
+from skate.state.reader import Reader
 from skate.system import machine
 from skate.wire.messages import ConfigureControl, ConfigureNode, Security
 from skate.wire.records import NodeInfo
@@ -364,6 +366,12 @@ class AutoscalingCluster(Cluster):
                 del os.environ[name]
             os.environ.update(before)
         self.restart_autoscaler()
+        # Until its first report, control would warn of work that no node can run.
+        with Reader(self._head().address) as reader:
+            while not read_report(reader):
+                if not self.autoscaler_pid:
+                    raise RuntimeError("The autoscaler has ended; its output says why")
+                time.sleep(0.01)
 
     def restart_autoscaler(self) -> None:
         """Start the autoscaler anew, after killing it if it runs."""
@@ -386,7 +394,9 @@ class AutoscalingCluster(Cluster):
         # They would end with the head anyway, but perhaps not before this returns.
         with contextlib.suppress(ConnectionError, RuntimeError):
             provider = ProcessProvider(self._config, self._head().address)
-            for worker in provider.machines():
+            workers = provider.machines()
+            self.kill_control()  # Or it would take their ends for failures.
+            for worker in workers:
                 provider.terminate(worker.id)
         super().shutdown()
 

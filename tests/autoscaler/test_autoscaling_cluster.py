@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -59,19 +60,26 @@ def node_pid(gate=None):
     return psutil.Process().parent().ppid()
 
 
-def test_the_cluster_grows_by_just_what_waits_and_shrinks_back_saying_why(start, gate):
+def test_the_cluster_grows_by_just_what_waits_and_shrinks_back_saying_why(start, gate, capfd):
     cluster = start()
-    refs = [node_pid.remote(gate) for _ in range(6)]
-    gate.wait_for_arrivals(6)
+    # Actors, since what tasks use is sampled, and a stalled node can make it seem more.
+    actors = [ray.remote(num_cpus=1)(type("Idle", (), {})).remote() for _ in range(6)]
+    get([actor.__ray_ready__.remote() for actor in actors])
     time.sleep(3 * MOMENT)
     assert workers(alive=False) == ["cpu"] * 3
+    refs = [node_pid.remote(gate) for _ in range(2)]
+    gate.wait_for_arrivals(2)
     gate.open()
     pids = set(get(refs))
+    del actors
     wait_until(lambda: not any(map(is_running, pids)), "the idle nodes have ended")
     wait_until(lambda: not report_of(cluster).machines, "the report has no machines")
     text = status_of(cluster)
     assert "no room for" in text and "idle for over 0.3 s" in text
     assert json.loads(status_of(cluster, "--format=json"))["autoscaler"]["types"][0]["running"] == 0
+    get(node_pid.remote())
+    cluster.shutdown()
+    assert not re.search("WARNING|No node can", capfd.readouterr().err)
 
 
 def test_draining_loses_no_object_and_spares_a_node_with_an_actor(start):
@@ -85,12 +93,13 @@ def test_draining_loses_no_object_and_spares_a_node_with_an_actor(start):
         return bytes([7]) * size
 
     start()
+    [kept] = get(ray.remote(num_cpus=2)(lambda: [ray.put("made there")]).remote())
     large, small = make.remote(5 * MIB), make.remote(5)
     wait_until(lambda: len(ray.wait([large, small], num_returns=2, fetch_local=False)[0]), "done")
     keepers = [Keeper.remote(), Keeper.remote()]
     pids = get([keeper.pid.remote() for keeper in keepers])
     wait_until(lambda: workers() == ["gpu", "gpu"], "only the actors' nodes are left")
-    assert get([large, small]) == [bytes([7]) * 5 * MIB, bytes([7]) * 5]
+    assert get([large, small, kept]) == [bytes([7]) * 5 * MIB, bytes([7]) * 5, "made there"]
     time.sleep(3 * MOMENT)
     assert get([keeper.pid.remote() for keeper in keepers]) == pids
     del keepers

@@ -173,11 +173,16 @@ class MachineRoom(Namespaces):
             SchedulerParameters=batch_sched_delay=0,sched_interval=1
             SlurmdParameters=config_overrides
             ReturnToService=2
+            GresTypes=gpu
             NodeName=node2 NodeAddr={ip(2)} NodeHostname=node2 CPUs=2 RealMemory=4000
-            NodeName=node3 NodeAddr={ip(3)} NodeHostname=node3 CPUs=2 RealMemory=4000
+            NodeName=node3 NodeAddr={ip(3)} NodeHostname=node3 CPUs=2 RealMemory=4000 Gres=gpu:2
             PartitionName=main Nodes=node2,node3 Default=YES
         """
         (self.folder / "slurm.conf").write_text(textwrap.dedent(settings))
+        # Slurm asks no more of a GPU than that its device exists.
+        for index, device in enumerate(["/dev/null", "/dev/zero"]):
+            (state / f"gpu{index}").symlink_to(device)
+        (self.folder / "gres.conf").write_text(f"NodeName=node3 Name=gpu File={state}/gpu[0-1]\n")
         # Nothing here uses cgroups. Left to choose, slurmd insists on finding and joining some.
         (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         wait_until((state / "munge").exists, "munge listens")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import yaml
 from machine_room import Terminal
 from support import PATIENCE, require
 
@@ -66,6 +67,7 @@ def test_limits_of_a_file_for_hosts_default_to_all_and_stop_at_all(limits, expec
         ({"provider": HOSTS | {"head_ip": "192.0.2.2"}}, "listed twice"),
         ({"provider": HOSTS | {"coordinator_address": "a:1"}}, "coordinator_address is not"),
         ({"provider": HOSTS | {"use_internal_ips": "perhaps"}}, "use_internal_ips"),
+        (yaml.safe_load((EXAMPLES.parent / "kubernetes/cluster.yaml").read_text()), "use kubectl"),
         ({"setup_comands": []}, "setup_comands"),
         ({"auth": {"ssh_private_key": "~/lost"}}, "~/lost does not exist"),
         ({"file_mounts": {"~/a": "lost"}}, "lost, the source of ~/a, does not exist"),
@@ -137,6 +139,7 @@ def test_trial_cluster_comes_up_serves_a_terminal_and_leaves_nothing(home):
     try:
         skate("up", "c.yaml", "--min-workers=2")
         assert skate("submit", "c.yaml", "p.py") == "4.0\n"
+        assert skate("exec", "c.yaml", "skate run -m p") == "4.0\n"
         assert "follow a --" in skate("submit", "c.yaml", "p.py", "--epochs=3", status=2)
 
         terminal = Terminal([*SKATE, "attach", "c.yaml"])

@@ -71,6 +71,27 @@ def test_demand_submits_jobs_and_down_cancels_only_those(room):
     room.slurm("scancel", "--name=skate-batch-m0")
 
 
+def test_each_gpu_job_offers_the_device_that_slurm_gave_it(room):
+    program = """
+        import os
+        import ray
+
+        @ray.remote(num_gpus=1)
+        class Learner:
+            def device(self):
+                return os.environ["CUDA_VISIBLE_DEVICES"]
+
+        learners = [Learner.remote(), Learner.remote()]
+        print("devices", *sorted(ray.get([learner.device.remote() for learner in learners])))
+        print("of", ray.cluster_resources()["GPU"])
+    """
+    types = {"cpu": {"resources": {"CPU": 1}}, "gpu": {"resources": {"CPU": 1, "GPU": 1}}}
+    file = slurm_file(room, available_node_types=types)
+    script = room.write("gpus.py", program, host=1)
+    assert "devices 0 1\nof 2.0" in room.skate("submit", file, script, "--start", "--stop", host=1)
+    room.wait_until_clean(1, 2, 3)
+
+
 def test_refusal_by_slurm_and_failure_in_a_job_are_shown_on_the_laptop(room):
     room.start_sshd(1)
     provider = {"type": "slurm", "head_ip": ip(1), "external_head_ip": ip(1)}

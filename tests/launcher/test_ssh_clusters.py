@@ -120,17 +120,21 @@ class TestRunningCluster:
         assert room.skate("exec", room.file, "tr a b; exit 7", input="a\n", status=7) == "b\n"
         assert ip(3) in room.skate("attach", room.file, input="ray status\n")
 
-    def test_attach_with_tmux_finds_a_detached_job_and_then_its_shell_again(self, room):
-        require_programs("tmux")
-        room.skate("exec", room.file, "--tmux", "echo job$((6 * 7))")
-        for shown, keys in ("job42", "ray status | head -3\n"), ("3 alive", "exit\n"):
-            terminal = Terminal(room.skate_line("attach", room.file, "--tmux", TERM="xterm"))
-            terminal.wait_for(shown)
-            terminal.type(keys)
-            if shown == "job42":
-                terminal.wait_for("3 alive")
-                terminal.type("\x02d")
-            assert terminal.process.wait(PATIENCE) == 0
+    @pytest.mark.parametrize(("multiplexer", "detach"), [("tmux", "\x02d"), ("screen", "\x01d")])
+    def test_attach_finds_a_detached_job_and_then_its_shell_again(self, room, multiplexer, detach):
+        require_programs(multiplexer)
+        room.skate("exec", room.file, f"--{multiplexer}", "echo job$((6 * 7))")
+        line = room.skate_line("attach", room.file, f"--{multiplexer}", TERM="xterm")
+        first = Terminal(line)
+        first.wait_for("job42")
+        first.type("ray status | head -3\n")
+        first.wait_for("3 alive")
+        first.type(detach)
+        assert first.process.wait(PATIENCE) == 0
+        second = Terminal(line)
+        second.wait_for("3 alive")
+        second.type("exit\n")
+        assert second.process.wait(PATIENCE) == 0
 
     def test_token_is_only_in_files_that_others_cannot_read(self, room):
         for host in 1, 2, 3:

@@ -16,6 +16,7 @@ import traceback
 from pathlib import Path
 
 import skate as ray
+from skate.api.job_config import SUBMITTED_CONFIG
 from skate.cluster_utils import Cluster
 from skate.util import state
 from skate.wire.build import digest_of
@@ -61,7 +62,11 @@ def run_on_head(options):
     flags += f" --warm-up-seconds {options.warm_up_seconds} --seed {options.seed}"
     flags += " --address auto --out results"
     flags += f" --plant-leak {options.plant_leak}" * bool(options.plant_leak)
-    command = f"cd {remote} && skate run -m soak {shlex.quote(options.workload)} {flags}"
+    # Workers on other machines import the workloads too.
+    job = shlex.quote(json.dumps({"runtime_env": {"py_modules": [f"{remote}/soak"]}}))
+    command = (
+        f"cd {remote} && {SUBMITTED_CONFIG}={job} skate run -m soak {options.workload} {flags}"
+    )
     status = skate("exec", command, check=False)
     skate("rsync-down", f"{remote}/results/", f"{options.out}/", check=False)
     skate("exec", f"rm -r {remote}")

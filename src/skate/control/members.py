@@ -108,7 +108,8 @@ class Membership:
             # While it lives, or their results would pass for lost with no search for copies.
             control.tasks.decode_all()
         info.death = reason
-        _log.warning("The node %s at %s is dead: it %s", info.id, info.ip, reason)
+        level = logging.INFO if info.was_drained else logging.WARNING
+        _log.log(level, "The node %s at %s is dead: it %s", info.id, info.ip, reason)
         control.save(f"node/{node}", info)
         control.send(node, c.Expelled(f"it was declared dead, since it {reason}"))
         self.disconnect(node)

@@ -238,7 +238,8 @@ def _login_of(provider: dict[str, Any]) -> str:
     kind = provider["type"]
     if kind == "kubernetes":
         raise ValueError(
-            "On Kubernetes the head is a Deployment: kubectl apply -k deploy/kubernetes"
+            "With the kubernetes provider the head is a Deployment, so use kubectl. Put this file "
+            "in place of deploy/kubernetes/cluster.yaml, and `kubectl apply -k deploy/kubernetes`"
         )
     if kind == "external":
         if not provider.get("head_ip"):

@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> None:
         with open(f"{FOLDER}/python", "w") as file:
             file.write(sys.executable)
     sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "skate", *arguments])
+    os.execv(sys.executable, [sys.executable, f"{FOLDER}/kit/command.py", *arguments])
 
 
 if __name__ == "__main__":
