@@ -129,6 +129,20 @@ def test_the_learners_queue_is_bounded_and_loses_nothing():
     assert "learner" not in [running.name for running in threading.enumerate()]
 
 
+def test_an_abandoned_thread_learns_only_the_batch_in_hand():
+    begun, release = [], threading.Event()
+    thread = LearnerThread(lambda batch: (begun.append(batch), release.wait()), queue_size=2)
+    for batch in range(3):
+        thread.submit(batch)
+    wait_until(lambda: begun, "the first is in hand")
+    stopper = threading.Thread(target=thread.abandon)
+    stopper.start()
+    wait_until(lambda: thread._error, "it is told to stop")
+    release.set()
+    stopper.join()
+    assert begun == [0]
+
+
 @pytest.mark.parametrize("name", ["PPO", "IMPALA"])
 def test_a_killed_runner_is_replaced_and_gets_the_weights(build, name):
     recreated = []
@@ -141,6 +155,7 @@ def test_a_killed_runner_is_replaced_and_gets_the_weights(build, name):
     algorithm.train()
     survivor, victim = pids(algorithm)
     kill(victim)
+    assert pids(algorithm) == [survivor]
     result = train_until(algorithm, lambda result: recreated, "the runner is back")
     assert recreated == [2] and result["fault_tolerance"]["num_remote_worker_restarts"] == 1
     assert result["env_runners"]["num_env_steps_sampled"] >= 64

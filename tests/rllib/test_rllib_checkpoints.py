@@ -77,6 +77,13 @@ def test_an_algorithm_and_its_module_open_from_a_path_alone(build, tmp_path, pla
         assert module.observation_space == original.get_module().observation_space
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_saved_module_can_be_traced_for_export():
+    module = RLModule.from_checkpoint(FORMAT_1)
+    traced = torch.jit.trace(module, ({"obs": torch.zeros(1, 4)},), strict=False)
+    assert traced(OBS)["action_dist_inputs"][0].tolist() == pytest.approx(logits(module))
+
+
 def test_format_1_opens():
     algorithm = Algorithm.from_checkpoint(FORMAT_1)
     expected = pytest.approx([-0.410605, 0.132137], abs=1e-5)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from rl_support import learner_results, small
 
+from skate.rllib.algorithms.callbacks import DefaultCallbacks
 from skate.rllib.algorithms.impala import IMPALAConfig
 from skate.rllib.algorithms.ppo import PPO, PPOConfig
+from skate.rllib.core.rl_module import RLModule
 from skate.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 
@@ -22,7 +24,8 @@ def test_the_builder_changes_and_returns_one_config():
     assert built is config
     assert (config.env, config["env_config"]) == ("CartPole-v1", {"a": 1, "b": 2})
     assert config.lambda_ == config.to_dict()["lambda"] == 0.9
-    assert PPOConfig.from_dict(config.to_dict()).to_dict() == config.to_dict()
+    assert PPOConfig.from_dict(config.to_dict()).to_dict() == dict(config)
+    assert (config["framework"], dict(config.items())["lambda"]) == ("torch", 0.9)
 
 
 def test_copies_and_new_configs_share_nothing():
@@ -73,6 +76,10 @@ def test_the_batch_is_divided_among_learners_unless_given_for_each():
         (lambda c: c.evaluation(evaluation_config={"render": True}).build(), "render"),
         (lambda c: c.rl_module(model_config={"use_lstm": True}).build(), "use_lstm"),
         (lambda c: c.rl_module(model_config={"use_attention": 1}).build(), "use_attention"),
+        (
+            lambda c: c.env_runners(env_to_module_connector=lambda env: 7).build(),
+            "connector gave 7",
+        ),
         (lambda c: c.callbacks(on_sample_end=print).build(), "on_sample_end"),
     ],
 )
@@ -100,6 +107,13 @@ def test_what_is_not_implemented_is_refused_by_name(change, message):
 def test_a_bad_value_is_named(name, value):
     with pytest.raises(ValueError, match=f"{name} is"):
         small(**{name: value}).build()
+
+
+def test_an_object_in_place_of_its_class_or_spec_is_explained():
+    with pytest.raises(TypeError, match="takes a class"):
+        small().callbacks(DefaultCallbacks()).build()
+    with pytest.raises(TypeError, match="give RLModuleSpec"):
+        small().rl_module(rl_module_spec=RLModule).build()
 
 
 def test_numbers_from_numpy_and_from_searches_are_taken(build):

@@ -1,6 +1,8 @@
 """Environments, spaces, modules, evaluation and callbacks, all in this process."""
 
+import itertools
 import math
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +13,7 @@ from rl_support import CONFIGS, POLICY, Counter, Guess, small, weights_of
 from torch import nn
 
 from skate.rllib.callbacks.callbacks import RLlibCallback
+from skate.rllib.connectors.env_to_module import FlattenObservations
 from skate.rllib.core import Columns
 from skate.rllib.core.rl_module.apis import ValueFunctionAPI
 from skate.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -18,6 +21,7 @@ from skate.rllib.core.rl_module.rl_module import RLModuleSpec
 from skate.rllib.core.rl_module.torch import TorchRLModule
 from skate.rllib.env.environments import action_translator
 from skate.rllib.utils.annotations import override
+from skate.rllib.utils.typing import TensorType
 from skate.tune.registry import register_env
 
 
@@ -78,6 +82,11 @@ def test_each_kind_of_space_is_learned(build, name, env_config, model):
         assert env.step(action)[1] == 1
 
 
+def test_an_observation_of_the_wrong_shape_is_named(build):
+    with pytest.raises(ValueError, match=r"observation has shape \(3,\)"):
+        build(small()).compute_single_action([1, 2, 3])
+
+
 def test_actions_are_stretched_or_clipped_to_their_bounds():
     rows, space = np.float32([[-3], [0], [0.5]]), Box(0, 4, (1,))
     for normalize, clip, expected in [(1, 0, [0, 2, 3]), (0, 1, [0, 0, 0.5]), (0, 0, [-3, 0, 0.5])]:
@@ -98,6 +107,33 @@ def test_env_config_reaches_an_environment_made_by_id(build):
     algorithm = build(small(env="Pendulum-v1", env_config={"g": 2.0, "max_episode_steps": 7}))
     assert algorithm.train()["env_runners"]["episode_len_mean"] == 7
     assert algorithm.env_runner.env.get_attr("g") == (2.0, 2.0)
+
+
+@pytest.mark.parametrize(
+    "connector",
+    [lambda env: FlattenObservations(), lambda env, spaces, device: [FlattenObservations()]],
+)
+def test_the_flattening_connector_takes_nested_observations(build, connector):
+    def nested(context):
+        space = Dict(sign=Discrete(2, start=5), extra=Box(0, 9, (1,)))
+        return gym.wrappers.TransformObservation(
+            Guess(context), lambda sign: {"sign": sign, "extra": np.float32([7])}, space
+        )
+
+    algorithm = build(small(env=nested, env_to_module_connector=connector))
+    batch = algorithm.env_runner_group.sample_together(20)
+    assert batch.obs.dtype == np.float32
+    assert np.unique(batch.obs, axis=0).tolist() == [[7, 0, 1], [7, 1, 0]]
+
+
+def test_a_curriculum_remakes_the_environments(build, runs):
+    algorithm = build(small(env_config={"closed": runs}, metrics_num_episodes_for_smoothing=1))
+    algorithm.train()
+    algorithm.env_runner.config.environment(env_config={"length": 16})
+    algorithm.env_runner.make_env()
+    assert len(runs.read()) == 2
+    sampled = algorithm.train()["env_runners"]
+    assert (sampled["episode_len_mean"], sampled["num_episodes"]) == (16, 4)
 
 
 def changed(**attributes):
@@ -165,6 +201,13 @@ def test_evaluation_by_steps_and_of_episodes_that_never_end(build, caplog):
     endless = build(config.evaluation(evaluation_sample_timeout_s=0.05))
     assert math.isnan(endless.evaluate()["env_runners"]["episode_return_mean"])
     assert "evaluation_sample_timeout_s" in caplog.text
+
+
+def test_evaluation_is_not_cut_short_while_episodes_end(build, monkeypatch):
+    clock = types.SimpleNamespace(monotonic=itertools.count().__next__)
+    monkeypatch.setattr("skate.rllib.env.env_runner.time", clock)
+    algorithm = build(small(evaluation_duration=40, evaluation_sample_timeout_s=10))
+    assert algorithm.evaluate()["env_runners"]["num_episodes"] == 40
 
 
 def test_a_seed_fixes_the_run_whether_or_not_it_is_evaluated(build):
@@ -235,7 +278,7 @@ class Table(TorchRLModule, ValueFunctionAPI):
     def _forward(self, batch, **kwargs):
         return {Columns.ACTION_DIST_INPUTS: self.rows(batch[Columns.OBS])[:, 1:]}
 
-    def compute_values(self, batch, embeddings=None):
+    def compute_values(self, batch, embeddings=None) -> TensorType:
         return self.rows(batch[Columns.OBS])[:, 0]
 
 

@@ -5,7 +5,8 @@ import math
 import pytest
 from rl_support import CONFIGS
 
-pytestmark = pytest.mark.usefixtures("runtime")
+# The budgets are in steps. The time limit is only for a hang, also on a crowded machine.
+pytestmark = [pytest.mark.usefixtures("runtime"), pytest.mark.timeout(600)]
 
 
 def best_return(algorithm, target, most_steps):
@@ -16,6 +17,7 @@ def best_return(algorithm, target, most_steps):
             best = max(best, sampled["episode_return_mean"])
         if best >= target:
             break
+    print(f"a return of {best:.0f} after {result['num_env_steps_sampled_lifetime']} steps")
     return best
 
 

@@ -11,7 +11,7 @@ from torch import distributions
 
 from skate.rllib.batch import Batch
 from skate.rllib.core.distributions import Categorical, DiagonalGaussian
-from skate.rllib.core.optimizer import Adam, clip_gradients
+from skate.rllib.core.optimizer import Adam
 from skate.rllib.core.rl_module.layers import Tanh
 from skate.rllib.returns import gae, vtrace
 
@@ -136,14 +136,23 @@ def test_adam_is_algorithm_1_of_its_paper():
     torch.manual_seed(0)
     convolution = torch.nn.Conv2d(3, 2, 2)
     weight, images = convolution.weight, torch.randn(4, 5, 5, 3).permute(0, 3, 1, 2)
-    optimizer = Adam([weight, torch.nn.Parameter(torch.zeros(1))])
+    convolution.unused = torch.nn.Parameter(torch.ones(1))
+    frozen = convolution.bias.requires_grad_(False).clone()
+    optimizer = Adam(convolution)
     expected, mean, square = weight.detach().clone(), 0, 0
     for t in (1, 2, 3):
-        convolution(images).square().sum().backward()
-        mean, square = 0.9 * mean + 0.1 * weight.grad, 0.999 * square + 0.001 * weight.grad**2
+        loss = convolution(images).square().sum()
+        (gradient,) = torch.autograd.grad(loss, weight, retain_graph=True)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         expected -= 0.1 * mean / (1 - 0.9**t) / ((square / (1 - 0.999**t)).sqrt() + 1e-8)
-        optimizer.step(0.1)
+        optimizer.step(optimizer.gradient(loss), 0.1)
         torch.testing.assert_close(weight.detach(), expected)
+    assert convolution.unused.item() == 1 and torch.equal(convolution.bias, frozen)
+
+
+def test_parameters_of_two_dtypes_are_refused():
+    with pytest.raises(ValueError, match=r"one dtype.*float32.*float64"):
+        Adam(torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1).double()))
 
 
 @pytest.mark.parametrize(
@@ -151,10 +160,11 @@ def test_adam_is_algorithm_1_of_its_paper():
     [("global_norm", [3 / 13, 4 / 13, 12 / 13]), ("norm", [0.6, 0.8, 1]), ("value", [1, 1, 1])],
 )
 def test_gradient_clipping(by, expected):
-    first, second = torch.zeros(2), torch.zeros(1)
-    first.grad, second.grad = torch.tensor([3.0, 4.0]), torch.tensor([12.0])
-    clip_gradients([first, second], 1, by)
-    assert [*first.grad.tolist(), *second.grad.tolist()] == pytest.approx(expected, rel=1e-5)
+    optimizer, gradient = Adam(torch.nn.Linear(2, 1)), torch.tensor([3.0, 4.0, 12.0])
+    optimizer.clip(gradient, 14, by)
+    assert gradient.tolist() == [3, 4, 12]
+    optimizer.clip(gradient, 1, by)
+    assert gradient.tolist() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["PPO", "IMPALA", "APPO"])

@@ -52,6 +52,13 @@ def test_a_durable_trial_goes_on_from_its_last_iteration(runtime, tmp_path, runs
     assert Algorithm.from_checkpoint(result.checkpoint).iteration == 4
 
 
+def test_a_bad_value_from_a_search_fails_only_its_trial(runtime, tmp_path):
+    config = small(gamma=tune.grid_search([1.2, 0.9]), lambda_=1.08)
+    run_config = tune.RunConfig(storage_path=str(tmp_path), stop={"training_iteration": 1})
+    bad, good = tune.Tuner("PPO", param_space=config, run_config=run_config).fit()
+    assert "gamma is 1.2" in str(bad.error) and good.error is None
+
+
 def test_a_trial_reserves_its_runners_and_learners():
     def bundles(config):
         return config.algo_class.default_resource_request(config.to_dict()).bundles
@@ -68,7 +75,7 @@ def python(*arguments):
     return done
 
 
-def test_a_program_for_ray_runs_quietly_without_pytorchs_compiler(tmp_path):
+def test_a_program_for_ray_runs_quietly_and_may_end_while_it_learns(tmp_path):
     (program := tmp_path / "program.py").write_text("""
 import sys
 from ray.rllib.algorithms.impala import IMPALAConfig
@@ -78,6 +85,11 @@ config = IMPALAConfig().environment("CartPole-v1").env_runners(num_env_runners=1
 algorithm = config.reporting(min_time_s_per_iteration=0).debugging(seed=0).build()
 result = algorithm.train()
 print(result[ENV_RUNNER_RESULTS][EPISODE_RETURN_MEAN] > 8, "torch._dynamo" in sys.modules)
+
+# As after Ctrl-C: the learner's thread is left with work.
+algorithm.config.num_epochs = 20
+for _ in range(3):
+    algorithm.training_step()
 """)
     done = python("-m", "skate", "run", program)
     assert (done.stdout, done.stderr) == ("True False\n", "")

@@ -44,7 +44,11 @@ class Algorithm(Trainable):
 
     @classmethod
     def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
-        config = cls._checked(config)
+        try:
+            config = cls._checked(config)
+        except ValueError:
+            # The trial will raise it, so one bad value from a search does not end the others.
+            return PlacementGroupFactory([{"CPU": 1}])
         main = {"CPU": config.num_cpus_for_main_process}
         if not config.num_learners:
             main["GPU"] = config.num_gpus_per_learner
@@ -98,7 +102,9 @@ class Algorithm(Trainable):
         metrics = group.close_iteration()
         if metrics["num_timeouts"]:
             seconds = group.config.evaluation_sample_timeout_s
-            logger.warning("Evaluation was cut short by evaluation_sample_timeout_s=%g", seconds)
+            logger.warning(
+                "Evaluation stopped: no episode ended in evaluation_sample_timeout_s=%g", seconds
+            )
         result = {keys.ENV_RUNNER_RESULTS: metrics}
         self._notify("on_evaluate_end", evaluation_metrics=result)
         return result

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from skate.rllib.algorithms.settings import Amount, Count, Fraction, Positive, Settings, Size
 from skate.rllib.callbacks.callbacks import Hooks
-from skate.rllib.core.rl_module.rl_module import as_dict
+from skate.rllib.core.rl_module.rl_module import RLModuleSpec, as_dict
 
 if TYPE_CHECKING:
     from skate.rllib.algorithms.algorithm import Algorithm
@@ -55,6 +55,7 @@ class AlgorithmConfig(Settings):
     max_requests_in_flight_per_env_runner: Size = 1
     sample_timeout_s: Positive | None = 60.0
     explore: bool = True
+    env_to_module_connector: Any = None
 
     # learners() and resources()
     num_learners: Count = 0
@@ -112,7 +113,7 @@ class AlgorithmConfig(Settings):
         return self.update_from_dict(settings)
 
     env_runners = learners = resources = training = evaluation = _update
-    reporting = debugging = fault_tolerance = _update
+    reporting = debugging = fault_tolerance = checkpointing = experimental = _update
 
     def environment(self, env: Any = None, **settings: Any) -> Self:
         env_config = self.env_config | (settings.pop("env_config", None) or {})
@@ -165,6 +166,10 @@ class AlgorithmConfig(Settings):
         self.model_config = as_dict(self.model_config)
         if isinstance(self.evaluation_config, AlgorithmConfig):
             raise TypeError("give evaluation_config as AlgorithmConfig.overrides(name=value, ...)")
+        if not isinstance(self.rl_module_spec, RLModuleSpec | None):
+            raise TypeError(
+                f"rl_module_spec is {self.rl_module_spec!r}; give RLModuleSpec(module_class=...)"
+            )
         super().validate()
         for name in ("lr", "entropy_coeff"):
             if isinstance(schedule := self[name], list):

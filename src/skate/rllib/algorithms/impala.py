@@ -115,6 +115,9 @@ class IMPALALearner(Learner):
         self._thread.finish()
         self._fresh_weights.clear()
 
+    def stop(self) -> None:
+        self._thread.abandon()
+
 
 class IMPALA(Algorithm):
     config_class: type[IMPALAConfig] = IMPALAConfig

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from skate.rllib.algorithms.algorithm import Algorithm
 from skate.rllib.algorithms.algorithm_config import AlgorithmConfig, Schedule
-from skate.rllib.algorithms.settings import Amount, Fraction, Positive, Size
+from skate.rllib.algorithms.settings import Amount, Positive, Size
 from skate.rllib.batch import Array, Batch
 from skate.rllib.core.columns import Columns
 from skate.rllib.core.learner import Learner, explained_variance
@@ -30,7 +30,7 @@ class PPOConfig(AlgorithmConfig):
     minibatch_size: Size | None = 128
     num_epochs: Size = 30
     shuffle_batch_per_epoch: bool = True
-    lambda_: Fraction = 1.0
+    lambda_: Amount = 1.0  # Population based training may take it past 1, and finds out itself.
     clip_param: Positive = 0.3
     vf_clip_param: Positive = 10.0
     use_kl_loss: bool = True

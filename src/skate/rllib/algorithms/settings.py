@@ -8,7 +8,7 @@ import copy
 import difflib
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, ItemsView, KeysView
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
@@ -26,6 +26,7 @@ _ATTRIBUTES = {
     "framework": "framework_str",
     "callbacks": "callbacks_class",
     "_model_config": "model_config",
+    "_env_to_module_connector": "env_to_module_connector",
 }
 _ADVICE = {
     "model": "use rl_module(model_config=...)",
@@ -36,7 +37,7 @@ _ADVICE = {
     "num_sgd_iter": "use training(num_epochs=...)",
     "lr_schedule": "give lr a list of [step, value] pairs",
     "entropy_coeff_schedule": "give entropy_coeff a list of [step, value] pairs",
-    "env_to_module_connector": "wrap the environment instead",
+    "module_to_env_connector": "wrap the environment instead",
 }
 
 
@@ -56,6 +57,9 @@ class Settings:
         elif value != self.FIXED[name]:
             raise self._refusal(name, f"{name}={value!r}, only {self.FIXED[name]!r}")
 
+    def __getattr__(self, name: str) -> Any:
+        return self.FIXED[name] if name in self.FIXED else super().__getattribute__(name)
+
     def __getitem__(self, key: str) -> Any:
         if key not in self:
             raise KeyError(key)
@@ -69,6 +73,12 @@ class Settings:
 
     def get(self, key: str, default: Any = None) -> Any:
         return getattr(self, _ATTRIBUTES.get(key, key), default)
+
+    def keys(self) -> KeysView[str]:
+        return self.to_dict().keys()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.to_dict().items()
 
     def to_dict(self) -> dict[str, Any]:
         return {name.removesuffix("_"): value for name, value in vars(self.copy()).items()}

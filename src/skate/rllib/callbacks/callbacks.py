@@ -34,6 +34,8 @@ class Hooks:
     def __init__(self, classes: Any, functions: dict[str, Any]) -> None:
         self._by_event: dict[str, list[Callable[..., Any]]] = {}
         for make in _as_list(classes):
+            if not callable(make):
+                raise TypeError(f"callbacks() takes a class, not the object {make!r}")
             callback = make()
             for event in dir(callback):
                 if event.startswith("on_") and getattr(type(callback), event, 0) is not _do_nothing:

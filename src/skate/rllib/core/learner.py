@@ -12,7 +12,7 @@ from torch import Tensor
 from skate.rllib.batch import Array, Batch
 from skate.rllib.core.columns import Columns
 from skate.rllib.core.distributions import Distribution
-from skate.rllib.core.optimizer import Adam, clip_gradients
+from skate.rllib.core.optimizer import Adam
 from skate.rllib.core.rl_module.building import build_module, threads_for
 from skate.rllib.core.rl_module.rl_module import State
 from skate.rllib.utils import metrics as keys
@@ -46,8 +46,7 @@ class Learner(ABC):
         self.gradient_steps = 0
         self.steps_trained = 0
         self.kl_coeff: float = getattr(config, "kl_coeff", 0.0)
-        self._parameters = [p for p in self.module.parameters() if p.requires_grad]
-        self._optimizer = Adam(self._parameters)
+        self._optimizer = Adam(self.module)
         self._average = average
         self._results: dict[str, Any] = {}
         self._follow_schedules()
@@ -90,12 +89,12 @@ class Learner(ABC):
                 f"the loss is {loss.item()}, so the weights are left as they were; "
                 "check the scale of observations and rewards, or lower lr"
             )
-        loss.backward()  # type: ignore[no-untyped-call]
+        gradient = self._optimizer.gradient(loss)
         if self._average:
-            self._average_gradients(self._average)
+            gradient = self.tensor(self._average(gradient.numpy(force=True)))
         if self.config.grad_clip is not None:
-            clip_gradients(self._parameters, self.config.grad_clip, self.config.grad_clip_by)
-        self._optimizer.step(self.lr)
+            self._optimizer.clip(gradient, self.config.grad_clip, self.config.grad_clip_by)
+        self._optimizer.step(gradient, self.lr)
         self.gradient_steps += 1
 
     def adapt_kl_coeff(self, kl: float, target: float) -> None:
@@ -140,16 +139,12 @@ class Learner(ABC):
     def finish(self) -> None:  # noqa: B027
         """Wait for any learning that goes on in the background."""
 
+    def stop(self) -> None:  # noqa: B027
+        """Give up any learning that goes on in the background."""
+
     def _follow_schedules(self) -> None:
         self.lr = _value_at(self.config.lr, self.steps_trained)
         self.entropy_coeff = _value_at(self.config.entropy_coeff, self.steps_trained)
-
-    def _average_gradients(self, average: Average) -> None:
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
-        mean = self.tensor(average(torch.cat([g.flatten() for g in gradients]).numpy(force=True)))
-        parts = mean.split([gradient.numel() for gradient in gradients])  # type: ignore[no-untyped-call]
-        for gradient, part in zip(gradients, parts, strict=True):
-            gradient.copy_(part.view(gradient.shape))
 
 
 def explained_variance(targets: Array, values: Array) -> float:

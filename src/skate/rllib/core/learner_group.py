@@ -4,7 +4,6 @@ Several learners take equal shares of each batch and average their gradients at 
 their weights stay the same.
 """
 
-import contextlib
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -62,9 +61,7 @@ class LearnerGroup:
     def stop(self) -> None:
         kill_actors(self._actors)
         if self._local:
-            # What it raises belongs to an iteration that was interrupted.
-            with contextlib.suppress(Exception):
-                self._local.finish()
+            self._local.stop()
 
     def _gather(self, refs: list[Any]) -> list[Any]:
         try:

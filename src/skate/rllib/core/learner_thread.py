@@ -1,5 +1,7 @@
 """A thread that learns from a bounded queue of batches, and hands its failure to the caller."""
 
+import atexit
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -21,6 +23,8 @@ class LearnerThread:
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="learner", daemon=True)
             self._thread.start()
+            # Python aborts if it ends while a thread is inside PyTorch.
+            atexit.register(self.abandon)
         self._queue.put(batch)
         if self._error:
             self.finish()
@@ -32,9 +36,16 @@ class LearnerThread:
             self._thread = None
             self._queue.put(None)
             thread.join()
+            atexit.unregister(self.abandon)
         error, self._error = self._error, None
         if error:
             raise error
+
+    def abandon(self) -> None:
+        """Wait only for the batch in hand. The rest, and any error, were of an interrupted call."""
+        self._error = InterruptedError()
+        with contextlib.suppress(Exception):
+            self.finish()
 
     def _run(self) -> None:
         # It goes on taking batches after a failure, or `submit` could wait for ever.

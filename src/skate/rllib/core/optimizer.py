@@ -1,55 +1,64 @@
-"""Adam and gradient clipping.
+"""Adam and gradient clipping, on all of a module's parameters as one vector.
 
-The classes of `torch.optim` import PyTorch's compiler on first use, which takes longer than
-learning a small task. Their fused kernel is called here without them.
+With a small network, the number of calls into PyTorch decides how long a step takes. The classes
+of `torch.optim` also import PyTorch's compiler, which takes longer than learning a small task.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 
 class Adam:
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self._state = [
-            (p, torch.zeros_like(p), torch.zeros_like(p), torch.zeros((), device=p.device))
-            for p in parameters
-        ]
-
-    def step(self, lr: float) -> None:
-        """Apply the parameters' gradients, and clear them."""
-        used = [(p, p.grad, *moments) for p, *moments in self._state if p.grad is not None]
-        parameters, gradients, means, squares, steps = map(list, zip(*used, strict=True))
-        with torch.no_grad():
-            adam(
-                *(parameters, gradients, means, squares, [], steps),
-                fused=True,
-                lr=lr,
-                beta1=0.9,
-                beta2=0.999,
-                eps=1e-8,
-                weight_decay=0,
-                amsgrad=False,
-                maximize=False,
+    def __init__(self, module: nn.Module) -> None:
+        self._parameters = [p for p in module.parameters() if p.requires_grad]
+        if len(dtypes := {p.dtype for p in self._parameters}) != 1:
+            raise ValueError(
+                f"{type(module).__name__} must have trainable parameters, all of one dtype; "
+                f"it has {sorted(map(str, dtypes))}"
             )
-        for parameter in parameters:
-            parameter.grad = None
+        self._vector = _joined(self._parameters).detach()
+        nn.utils.vector_to_parameters(self._vector, self._parameters)  # They are now its views.
+        self._state = {
+            "mean": torch.zeros_like(self._vector),
+            "square": torch.zeros_like(self._vector),
+            "steps": torch.zeros((), device=self._vector.device),
+        }
 
-    def get_state(self) -> list[list[Any]]:
-        return [[t.numpy(force=True).copy() for t in moments] for _, *moments in self._state]
+    def gradient(self, loss: Tensor) -> Tensor:
+        return _joined(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
 
-    def set_state(self, state: list[list[Any]]) -> None:
-        for (_, *moments), arrays in zip(self._state, state, strict=True):
-            for tensor, array in zip(moments, arrays, strict=True):
-                tensor.copy_(torch.tensor(array))
+    def clip(self, gradient: Tensor, limit: float, by: str) -> None:
+        if by == "value":
+            gradient.clamp_(-limit, limit)
+            return
+        sizes = [p.numel() for p in self._parameters] if by == "norm" else [len(gradient)]
+        for part in gradient.split_with_sizes(sizes):
+            part *= (limit / (torch.linalg.vector_norm(part) + 1e-6)).clamp(max=1)
+
+    def step(self, gradient: Tensor, lr: float) -> None:
+        mean, square, steps = self._state.values()
+        adam(
+            *([self._vector], [gradient], [mean], [square], [], [steps]),
+            fused=True,
+            lr=lr,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: tensor.numpy(force=True).copy() for name, tensor in self._state.items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, tensor in self._state.items():
+            tensor.copy_(torch.tensor(state[name]))
 
 
-def clip_gradients(parameters: Sequence[Tensor], limit: float, by: str) -> None:
-    if by == "value":
-        torch.nn.utils.clip_grad_value_(parameters, limit, foreach=True)
-        return
-    for group in [parameters] if by == "global_norm" else parameters:
-        torch.nn.utils.clip_grad_norm_(group, limit, foreach=True)
+def _joined(tensors: Any) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])

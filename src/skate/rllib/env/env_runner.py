@@ -89,13 +89,18 @@ class EnvRunner:
             )
             for i in range(config.num_envs_per_env_runner)
         ]
-        env = gym.vector.SyncVectorEnv(
-            [functools.partial(make_env, self._creator, context) for context in contexts]
-        )
+        make = functools.partial(make_env, self._creator, connector=config.env_to_module_connector)
+        env = gym.vector.SyncVectorEnv([functools.partial(make, context) for context in contexts])
         if not config.disable_env_checking:
             try_out(env.envs[0], self._new_seed())
         self._notify("on_environment_created", env=env, env_context=contexts[0])
         return env
+
+    def make_env(self) -> None:
+        """Close the environments. Their successors get the `env_config` as it is then."""
+        self.stop()
+        vars(self).pop("env", None)
+        self._players = []
 
     def get_spaces(self) -> Spaces:
         return self.spaces
@@ -127,19 +132,21 @@ class EnvRunner:
         self.load(weights)
         config = self.config
         by_steps = config.evaluation_duration_unit == "timesteps"
-        deadline = time.monotonic() + config.evaluation_sample_timeout_s
         left = dict(enumerate(filter(None, shares(amount, len(self._obs)))))
         steps, explore = 0, config.explore
         with torch_threads(self._threads), torch.no_grad():
             self._start()
-            while left and time.monotonic() < deadline:
+            progressed = time.monotonic()
+            while left and time.monotonic() - progressed < config.evaluation_sample_timeout_s:
                 actions = self._for_envs(
                     self._act(self._obs, self._noise(1, explore)[0], explore)[1]
                 )
                 steps += len(left)
                 for i in list(left):
                     self._obs[i], _, terminated, truncated, _ = self._players[i].step(actions[i])
-                    left[i] -= bool(by_steps or terminated or truncated)
+                    if by_steps or terminated or truncated:
+                        left[i] -= 1
+                        progressed = time.monotonic()
                     if not left[i]:
                         del left[i]
                     elif terminated or truncated:
@@ -150,6 +157,11 @@ class EnvRunner:
 
     def compute_action(self, obs: Any, explore: bool) -> Any:
         rows = np.array([obs], self._obs.dtype)
+        if rows.shape[1:] != self._obs.shape[1:]:
+            raise ValueError(
+                f"the observation has shape {rows.shape[1:]}, "
+                f"but the module takes {self.spaces.observation}"
+            )
         with torch.no_grad():
             _, actions = self._act(rows, self._noise(1, explore)[0, :1], explore)
         return self._for_envs(actions)[0]

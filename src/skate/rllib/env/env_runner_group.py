@@ -4,6 +4,7 @@ A runner that dies or raises is replaced by a new actor with new seeds. The rest
 that one starts, so losing a node slows training down and does not stop it.
 """
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable
@@ -117,7 +118,12 @@ class EnvRunnerGroup:
     ) -> list[Any]:
         """What `func(runner)` returns in the local runner and in each running remote one."""
         refs = [self._call(remote, "apply", func) for remote in self._running()]
-        return ([func(self.local_env_runner)] if local_env_runner else []) + gather(refs)
+        results = [func(self.local_env_runner)] if local_env_runner else []
+        for ref in refs:
+            # One that has died is dealt with when it is next asked for samples.
+            with contextlib.suppress(ray.exceptions.RayActorError):
+                results.append(ray.get(ref))
+        return results
 
     def num_healthy_remote_workers(self) -> int:
         return sum(remote.started for remote in self._remotes)

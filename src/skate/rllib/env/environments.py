@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from skate.rllib.batch import Array
+from skate.rllib.connectors.env_to_module import FlattenObservations
 from skate.rllib.env.env_context import EnvContext
 from skate.tune import registry
 
@@ -50,7 +51,7 @@ def _make_by_id(spec: Any, context: EnvContext) -> Env:
         raise ValueError(f"{error} Nor is {spec!r} a name given to tune.register_env.") from None
 
 
-def make_env(creator: Creator, context: EnvContext) -> Env:
+def make_env(creator: Creator, context: EnvContext, connector: Callable[..., Any] | None) -> Env:
     env = creator(context)
     if isinstance(env, gym.vector.VectorEnv):
         raise TypeError(
@@ -58,7 +59,22 @@ def make_env(creator: Creator, context: EnvContext) -> Env:
         )
     if not isinstance(env, gym.Env):
         raise TypeError(f"{type(env).__name__} is not a Gymnasium environment. {_HOW_TO_PORT}")
+    if connector:
+        env = _connect(env, connector)
     _check_spaces(Spaces(env.observation_space, env.action_space))
+    return env
+
+
+def _connect(env: Env, connector: Callable[..., Any]) -> Env:
+    """RLlib calls it with (env, spaces, device), of which older ones take only the first."""
+    pieces = connector(*(env, None, None)[: len(inspect.signature(connector).parameters)])
+    for piece in pieces if isinstance(pieces, list | tuple) else [pieces]:
+        if not isinstance(piece, FlattenObservations):
+            raise NotImplementedError(
+                f"env_to_module_connector gave {piece!r}, but skate.rllib supports only "
+                "FlattenObservations; wrap the environment instead"
+            )
+        env = piece.wrap(env)
     return env
 
 
@@ -66,7 +82,7 @@ def _check_spaces(spaces: Spaces) -> None:
     if not isinstance(spaces.observation, Box | Discrete):
         raise NotImplementedError(
             f"skate.rllib supports Box and Discrete observations, not {spaces.observation}; "
-            "wrap the environment in gymnasium.wrappers.FlattenObservation"
+            "use env_runners(env_to_module_connector=lambda env: FlattenObservations())"
         )
     action = spaces.action
     if not (isinstance(action, Discrete) or (isinstance(action, Box) and action.dtype.kind == "f")):

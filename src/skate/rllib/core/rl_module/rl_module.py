@@ -54,6 +54,10 @@ class RLModule(nn.Module):
     def _forward_train(self, batch: Tensors, **kwargs: Any) -> Tensors:
         return self._forward(batch, **kwargs)
 
+    def forward(self, batch: Tensors, **kwargs: Any) -> Tensors:
+        """What PyTorch's exporters call."""
+        return self._forward_inference(batch, **kwargs)
+
     def forward_inference(self, batch: Tensors, **kwargs: Any) -> Tensors:
         with torch.no_grad():
             return self._forward_inference(batch, **kwargs)

@@ -1,0 +1,1 @@
+"""The one connector that plain programs need."""
