@@ -49,6 +49,19 @@ def received(subscription, function, count):
     return records
 
 
+def test_an_actor_can_keep_its_calls_out_of_the_table():
+    @ray.remote(num_cpus=0, enable_task_events=False)
+    class Discreet:
+        def answer(self):
+            return 1
+
+    answer = Discreet.remote().answer
+    get([hidden := answer.remote(), shown := answer.options(enable_task_events=True).remote()])
+    in_state(shown, "FINISHED")
+    with pytest.raises(UnknownTask):
+        get_task(hidden.task_id())
+
+
 def test_record_holds_the_spec(cluster):
     @ray.remote(num_returns=2, num_cpus=0.5, resources={"b": 1}, name="nickname")
     def sample(*args, **kwargs):

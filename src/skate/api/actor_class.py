@@ -152,6 +152,7 @@ class ActorClass(Generic[T]):
             opts.given(options, "max_task_retries", 0),
             int(opts.given(options, "max_pending_calls", -1)),
             tuple(concurrency),
+            opts.given(options, "enable_task_events", True),
         )
         pickled: bytes = cloudpickle.dumps(interface)
         return pickled

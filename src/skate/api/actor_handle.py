@@ -38,6 +38,7 @@ class Interface(NamedTuple):
     max_task_retries: int
     max_pending_calls: int
     concurrency_groups: tuple[str, ...]
+    enable_task_events: bool = True
 
 
 @functools.lru_cache(maxsize=512)
@@ -112,6 +113,7 @@ class ActorMethod(RemoteCallable[..., Any]):
             self._token,
             encode(kind),
             interface.max_pending_calls,
+            opts.given(options, "enable_task_events", interface.enable_task_events),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -116,7 +116,7 @@ class Caller:
 
     def submit(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         payload, kept, dependencies = pack_arguments(self.core, callee.name, args, kwargs)
-        shown = shown_arguments(payload, args, kwargs)
+        shown = shown_arguments(payload, args, kwargs) if callee.recorded else b""
         core, line = self.core, callee.line
         parent = current.call.get() or self._root
         if not core.pump.active:
@@ -147,7 +147,8 @@ class Caller:
             call.returns = (result,)
             if callee.num_returns != 1:
                 result = self._unusual_returns(call)
-            core.journal.fresh.append(row)
+            if callee.recorded:
+                core.journal.fresh.append(row)
             if dependencies:
                 row.dependencies = tuple([ref._id for ref in dependencies])
                 self.await_dependencies(call)

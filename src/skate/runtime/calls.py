@@ -29,6 +29,8 @@ class Callee(msgspec.Struct):
     # Its `TaskKind`, encoded.
     kind: bytes
     max_pending: int = -1
+    # Its calls go into the task table.
+    recorded: bool = True
 
 
 class Sink(Protocol):

@@ -31,6 +31,7 @@ from skate.serve.control.store import State, Store
 from skate.serve.schema import ApplicationStatus, DeploymentStatus, ServeDeploySchema
 from skate.serve.traffic import home
 from skate.serve.traffic.protocol import (
+    ACTOR_OPTIONS,
     DETAILS,
     INGRESS,
     LOAD,
@@ -367,6 +368,4 @@ def _builder_class() -> Any:
 @functools.cache
 def actor_class() -> Any:
     on_head = {"node:__internal_head__": 0.001}
-    return ray.remote(num_cpus=0, resources=on_head, max_restarts=-1, max_concurrency=2**20)(
-        Controller
-    )
+    return ray.remote(**ACTOR_OPTIONS, num_cpus=0, resources=on_head, max_restarts=-1)(Controller)

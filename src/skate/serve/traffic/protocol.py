@@ -37,6 +37,8 @@ WINDOW: Final = 2**20
 # knows who may still send, and when it can go without dropping a request.
 LEASE: Final = 0.5
 
+# The task table would keep clients' headers and bodies, and have no room left for users' tasks.
+ACTOR_OPTIONS: Final[dict[str, Any]] = {"enable_task_events": False, "max_concurrency": 2**20}
 NAMESPACE: Final = "serve"
 CONTROLLER: Final = "SERVE_CONTROLLER_ACTOR"
 # Where the controller leaves its status, in the store's namespace `dashboard`.

@@ -12,7 +12,7 @@ from skate.serve.config import HTTPOptions
 from skate.serve.traffic import home
 from skate.serve.traffic.directory import Directory
 from skate.serve.traffic.gateway import STALL_SECONDS, Gateway
-from skate.serve.traffic.protocol import ROUTES, keep_large_buffers
+from skate.serve.traffic.protocol import ACTOR_OPTIONS, ROUTES, keep_large_buffers
 
 DRAIN_SECONDS: Final = 20
 CATCH_UP_SECONDS: Final = 2
@@ -114,4 +114,4 @@ def _listen(options: HTTPOptions, first: bool, backlog: int) -> socket.socket:
 
 @functools.cache
 def actor_class() -> Any:
-    return ray.remote(Proxy)
+    return ray.remote(**ACTOR_OPTIONS)(Proxy)

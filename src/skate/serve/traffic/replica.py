@@ -21,6 +21,7 @@ from skate.serve.traffic import home, logs, responses
 from skate.serve.traffic.channel import BLOCKING_SECONDS, Channel, Job, let_answers_out
 from skate.serve.traffic.meters import ReplicaMeters
 from skate.serve.traffic.protocol import (
+    ACTOR_OPTIONS,
     BUSY,
     DONE,
     FAILED,
@@ -292,6 +293,4 @@ def _may_send(channel: Channel) -> bool:
 @functools.cache
 def actor_class() -> Any:
     # The one restart is as a tombstone: see `Link._break`.
-    return ray.remote(max_restarts=1, max_concurrency=2**20, concurrency_groups={"care": 100})(
-        Replica
-    )
+    return ray.remote(**ACTOR_OPTIONS, max_restarts=1, concurrency_groups={"care": 100})(Replica)
