@@ -113,6 +113,7 @@ def test_job_output_is_live(url, client, open_page, gate, tmp_path):
     expect(card(page, "Why it failed")).to_contain_text("ValueError: the end")
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_tasks(url, client, open_page):
     get([echo.remote(number) for number in range(100_000)])
     wait_until(
@@ -168,6 +169,7 @@ def test_theme_follows_the_system_until_one_is_chosen(url, open_page):
     assert not is_dark()
 
 
+@pytest.mark.slow
 def test_page_rides_out_the_death_of_a_node_and_of_control(open_page):
     cluster = Cluster(initialize_head=True)
     try:

@@ -14,6 +14,8 @@ RAY_PYTHON = os.environ.get("SKATE_TEST_RAY_PYTHON")
 
 pytestmark = [
     pytest.mark.slow,
+    # Each of Ray's commands takes seconds of CPU.
+    pytest.mark.timeout(600),
     pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON"),
 ]
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shlex
 import signal
 import ssl
 import subprocess
@@ -163,6 +164,14 @@ def test_entrypoints_wait_for_their_resources_and_can_be_stopped_meanwhile(head,
     assert not (tmp_path / "2").exists()
 
 
+def test_what_looks_after_a_job_is_not_shown_as_the_users(start_head):
+    head = start_head()
+    head.printed(head.submit("echo up; sleep 600"), "up")
+    for listed in (state.list_actors, state.list_tasks, state.list_workers, state.list_objects):
+        assert listed(head.address) == []
+    assert head.skate("stack") == "0 of 0 processes are idle.\n"
+
+
 def test_stopping_ends_the_whole_tree_before_the_status_says_so(head):
     id, pids = start_tree(head, "trap 'echo saving; exit 1' TERM; echo armed; sleep 600")
     head.printed(id, "armed")
@@ -316,6 +325,13 @@ def test_the_command_submits_follows_stops_lists_and_deletes(head, tmp_path):
     for command in ("job list", "list jobs"):
         listed = json.loads(head.skate(f"{command} --format json"))
         assert {job["submission_id"]: job["status"] for job in listed}["two"] == "STOPPED"
+
+
+def test_a_tail_suits_an_ascii_terminal_and_a_reader_that_leaves(head):
+    submit = shlex.join([*SKATE, "job", "submit", "--", "sh", "-c", "echo Zoë; seq 500000"])
+    variables = {**head.variables, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(f"{submit} | head -3", shell=True, capture_output=True, env=variables)
+    assert (done.stdout.splitlines()[-1], done.stderr) == (b"Zo\\xeb", b"")
 
 
 def test_ctrl_c_ends_the_tail_and_not_the_job(head):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,9 @@ def execute(command: str, arguments: list[str]) -> int:
         names = [word.partition("=")[0] for word in unknown if word.startswith("--")]
         what = f"unknown option {names[0]}" if names else "unexpected argument"
         parser.error(f"{what}; see `{parser.prog} --help`")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and logs come from other machines, and may not fit this one's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(module.main(flags))
     except argparse.ArgumentTypeError as error:

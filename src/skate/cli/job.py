@@ -1,6 +1,7 @@
 """Submit jobs to a cluster, and follow, stop, list and delete them."""
 
 import argparse
+import contextlib
 import os
 import shlex
 import sys
@@ -136,8 +137,9 @@ def _follow(client: JobSubmissionClient, id: str) -> JobStatus:
     import asyncio
 
     async def print_output() -> None:
-        async for text in client.tail_job_logs(id):
-            print(text, end="", flush=True)
+        async with contextlib.aclosing(client.tail_job_logs(id)) as texts:
+            async for text in texts:
+                print(text, end="", flush=True)
 
     if (job := client.get_job_info(id)).status == JobStatus.PENDING and "room" in str(job.message):
         print(job.message, file=sys.stderr)

@@ -78,7 +78,7 @@ def start(
         finally:
             os.close(head_exit)
     warning = " and open to other machines, whose requests to that URL are NOT encrypted"
-    warning += f". Those of skate's commands with --address={address} are" * bool(pem)
+    warning += f".\nSkate's commands use TLS if they are given --address={address}" * bool(pem)
     directions = (
         f"The dashboard is at {url}{warning * is_exposed}\nThis link signs a browser in, once; "
         f"`skate dashboard --address={address}` prints another:\n"

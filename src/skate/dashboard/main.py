@@ -27,7 +27,7 @@ class _BoundedProtocol(HttpToolsProtocol):
     _in_headers = True
     _header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self._in_headers and not self.transport.is_closing():
             self._header_bytes += len(data)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -91,10 +91,9 @@ class JobSubmissionClient:
     def get_job_logs(self, job_id: str) -> str:
         return str(self._ask("GET", f"{_path(job_id)}/logs")["logs"])
 
-    async def tail_job_logs(self, job_id: str) -> AsyncIterator[str]:
+    def tail_job_logs(self, job_id: str) -> AsyncGenerator[str, None]:
         """Yield a job's output, from its start, until it ends."""
-        async for text in self._server.follow(f"{_path(job_id)}/logs/tail"):
-            yield text
+        return self._server.follow(f"{_path(job_id)}/logs/tail")
 
     def _portable(self, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
         """Return an environment with no local path in it."""

@@ -37,7 +37,7 @@ def store(reader: Reader, uri: str, content: bytes) -> None:
     reader.ask(Keys, KvPut, PACKAGES, uri.encode(), content, True)
 
 
-def remove_old_pins(reader: Reader, in_use: Container[str]) -> None:
+def remove_old_pins(reader: Reader, in_use: Container[str | None]) -> None:
     """A pin that is in use stays, since its removal is what has control look at the package."""
     for uri in reader.ask(Keys, KvList, PACKAGE_PINS, b"", True).keys:
         until = int(reader.ask(KeyValue, KvGet, PACKAGE_PINS, uri).value or 0)

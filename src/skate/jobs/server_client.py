@@ -5,7 +5,7 @@ import contextlib
 import http.client
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Final
 from urllib.parse import unquote, urlsplit
 
@@ -76,7 +76,7 @@ class ServerClient:
         finally:
             connection.close()
 
-    async def follow(self, path: str) -> AsyncIterator[str]:
+    async def follow(self, path: str) -> AsyncGenerator[str, None]:
         """Yield the text of a WebSocket until the server closes it."""
         errors = import_from_extra("websockets.exceptions", "default")
         connect = import_from_extra("websockets.asyncio.client", "default").connect

@@ -168,7 +168,7 @@ class _Explainer:
             case "FAILED":
                 return f"failed ({task.error_type}):\n{(task.error_message or '').rstrip()}", None
             case "LOST":
-                return "was lost with its node. It runs again if its result is needed.", None
+                return "lost its node, or its result with that. It runs again if needed.", None
             case "RUNNING":
                 where, pid = _where(task), task.worker_pid
                 hint = f"For what it is doing: skate stack --pid {pid}"

@@ -146,36 +146,53 @@ def responses(
             yield infos[id], finding
 
 
+def users_processes(
+    reader: Reader, question: s.Question, silent: list[str], node_id: str = ""
+) -> list[tuple[NodeInfo, s.Process]]:
+    found = list(responses(reader, list[s.Process], question, silent, node_id))
+    internal = _internal_jobs(reader)
+    return [
+        (node, each) for node, processes in found for each in processes if each.job not in internal
+    ]
+
+
+def _internal_jobs(reader: Reader) -> set[int]:
+    """The head's server and the supervisors of submitted jobs would only confuse."""
+    return {
+        job.id for job in reader.ask(s.JobRecords, s.GetJobs).jobs if is_internal(job.namespace)
+    }
+
+
 def workers(reader: Reader, silent: list[str]) -> Iterator[rows.WorkerState]:
     worker, actor, task = map(reader.speller, (WorkerID, ActorID, TaskID))
     running = reader.ask(c.Tasks, c.ListTasks, c.TaskFilter(state=RUNNING), 1 << 31).rows
     retried = {row.ticket: row.id for row in running}
-    for node, processes in responses(reader, list[s.Process], s.Question("processes"), silent):
-        for process in processes:
-            ticket = process.ticket
-            yield rows.WorkerState(
-                worker_id=worker(process.number),
-                is_alive=True,
-                worker_type="DRIVER" if process.is_driver else "WORKER",
-                node_id=node.id,
-                ip=node.ip,
-                pid=process.pid,
-                job_id=job_hex(process.job),
-                actor_id=actor(process.actor) if process.actor else None,
-                task_id=task(retried.get(ticket, ticket)) if ticket else None,
-                memory_bytes=process.memory,
-            )
+    for node, process in users_processes(reader, s.Question("processes"), silent):
+        ticket = process.ticket
+        yield rows.WorkerState(
+            worker_id=worker(process.number),
+            is_alive=True,
+            worker_type="DRIVER" if process.is_driver else "WORKER",
+            node_id=node.id,
+            ip=node.ip,
+            pid=process.pid,
+            job_id=job_hex(process.job),
+            actor_id=actor(process.actor) if process.actor else None,
+            task_id=task(retried.get(ticket, ticket)) if ticket else None,
+            memory_bytes=process.memory,
+        )
 
 
 def objects(reader: Reader, silent: list[str], about: int = 0) -> Iterator[rows.ObjectState]:
     """Yield a row for each holder of each object."""
     spell, actor, task = map(reader.speller, (UniqueID, ActorID, TaskID))
-    handles = {summary.id for summary in reader.ask(s.ActorSummaries, s.GetActors).actors}
     found = list(responses(reader, s.Holdings, s.Question("objects", about=about), silent))
+    handles = {summary.id: summary for summary in reader.ask(s.ActorSummaries, s.GetActors).actors}
+    internal = _internal_jobs(reader)
     # A process that has not read a value does not know its size, but some node does.
     sizes = {id: size for _, holdings in found for id, size in holdings.sizes.items()}
     for node, holdings in found:
-        for process in holdings.processes:
+        for process in (each for each in holdings.processes if each.job not in internal):
             if process.finding is None:
                 silent.append(f"the process {process.pid} on {node.ip}")
                 continue
@@ -201,7 +218,7 @@ def objects(reader: Reader, silent: list[str], about: int = 0) -> Iterator[rows.
                         variables=ref.variables,
                     )
         for id, kind, holder in holdings.others:
-            if about in (0, id):
+            if about in (0, id) and not (holder in handles and handles[holder].job in internal):
                 yield rows.ObjectState(
                     object_id=spell(id),
                     object_size=sizes.get(id),

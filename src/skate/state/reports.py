@@ -46,24 +46,22 @@ def metrics(reader: Reader) -> dict[str, list[s.Series]]:
 
 def stacks(reader: Reader, node_id: str = "", pid: int = 0) -> list[Stack]:
     silent: list[str] = []
-    question = s.Question("stacks", pid)
-    found = list(listings.responses(reader, list[s.Process], question, silent, node_id))
+    found = listings.users_processes(reader, s.Question("stacks", pid), silent, node_id)
     actors = {a.id: a for a in reader.ask(s.ActorSummaries, s.GetActors).actors}
     running = queries.select(reader, "tasks", [("state", "=", "RUNNING")], queries.MOST_ROWS).rows
     names = {(task.node_id, task.worker_pid): task.name for task in running}
     result = [Stack("", 0, name, "It does not respond.\n") for name in silent]
-    for node, processes in found:
-        for process in processes:
-            title = "driver" if process.is_driver else "idle worker"
-            if actor := actors.get(process.actor):
-                title = f"actor {actor.class_name}" + f" {actor.name!r}" * bool(actor.name)
-            elif process.ticket:
-                title = f"task {names.get((node.id, process.pid), '')}".strip()
-            text = "It does not respond: it is stopped, or is holding the GIL.\n"
-            if process.finding:
-                text = msgspec.msgpack.decode(process.finding, type=str)
-            title = f"{title} (pid {process.pid} on {node.ip}, job {job_hex(process.job)})"
-            result.append(Stack(node.id, process.pid, title, text))
+    for node, process in found:
+        title = "driver" if process.is_driver else "idle worker"
+        if actor := actors.get(process.actor):
+            title = f"actor {actor.class_name}" + f" {actor.name!r}" * bool(actor.name)
+        elif process.ticket:
+            title = f"task {names.get((node.id, process.pid), '')}".strip()
+        text = "It does not respond: it is stopped, or is holding the GIL.\n"
+        if process.finding:
+            text = msgspec.msgpack.decode(process.finding, type=str)
+        title = f"{title} (pid {process.pid} on {node.ip}, job {job_hex(process.job)})"
+        result.append(Stack(node.id, process.pid, title, text))
     return result
 
 

@@ -90,7 +90,7 @@ class NodeState(Row):
 
 
 class JobState(Row):
-    brief = "job_id submission_id type status entrypoint message"
+    brief = "job_id submission_id type status error_type entrypoint"
 
     job_id: str | None
     submission_id: str | None

@@ -57,6 +57,7 @@ function troubles(all) {
     const what = kind === "task" ? name : `${kind.replace("_", " ")} ${name}`;
     // The line is short, so it begins after the id.
     const gist = text.includes("Traceback") ? cluster.lastLine(text) : text.split(`${id}) `).at(-1);
+    const toJob = kind === "job" && ["\n", link("Open the job", "jobs", id)];
     return h(
       "details",
       { "data-key": `${what} ${state}` },
@@ -67,7 +68,7 @@ function troubles(all) {
         badge(state),
         gist.replace(/\b([0-9a-f]{16})[0-9a-f]{16,}/g, "$1"),
       ),
-      h("pre", {}, cluster.withLinks(plain(text))),
+      h("pre", {}, cluster.withLinks(plain(text)), toJob),
     );
   };
   const rank = ({ name, state }) => `${toneOf(state) === "bad" ? 0 : 1} ${name} ${state}`;
