@@ -129,13 +129,13 @@ def test_resources_and_labels_that_a_types_nodes_give_themselves_are_learnt():
 
 def test_very_many_amounts_of_memory_are_rounded_up_but_never_past_a_nodes():
     gib, count = 2**30, MOST_EXACT_SHAPES + 1
-    types = {"small": {"resources": {"CPU": 64, "memory": 4.3 * gib}}}
+    types = {"small": {"resources": {"CPU": 64, "memory": 4.3 * gib, "slot": 3}}}
     scene = Scene(types, max_workers=9999, upscaling_speed=9999)
     scene.run("small", busy=True)
     for index in range(count):
-        scene.want(1, CPU=1, memory=gib - index).want(1, CPU=1, memory=4.2 * gib + index)
+        scene.want(1, CPU=1, memory=gib - index, slot=1).want(1, CPU=1, memory=4.2 * gib + index)
     scene.want(1, CPU=1, memory=4.4 * gib).want(1, TPU=1).want(1, memory=2**60)
-    assert scene.launches() == {"small": count + math.ceil(count / 4)}
+    assert scene.launches() == {"small": count + math.ceil(count / 3)}
     assert len(scene.plan().unmet) == 3
 
 

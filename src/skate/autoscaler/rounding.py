@@ -24,19 +24,21 @@ def with_memory_rounded(
         return shapes
     steps = sorted({*_STEPS, *capacities})
     rounded: list[tuple[Shape, int]] = []
-    tables: defaultdict[tuple[Amounts, tuple[Pairs, ...]], list[int]]
+    # By the amounts before and after memory's, which are sorted by name.
+    tables: defaultdict[tuple[Amounts, Amounts, tuple[Pairs, ...]], list[int]]
     tables = defaultdict(lambda: [0] * len(steps))
     for shape, count in shapes:
-        # Sorted by name, memory follows CPUs and GPUs. Looking further would double the time.
         amounts = shape.resources
-        name, amount = amounts[-1] if amounts else ("", 0)
-        if name == "memory" and not shape.group and amount <= steps[-1]:
-            tables[amounts[:-1], shape.selectors][bisect_left(steps, amount)] += count
+        after: Amounts = ()
+        while amounts and (last := amounts[-1])[0] != "memory":
+            amounts, after = amounts[:-1], (last, *after)
+        if amounts and last[1] <= steps[-1] and not shape.group:
+            tables[amounts[:-1], after, shape.selectors][bisect_left(steps, last[1])] += count
         else:
             rounded.append((shape, count))
-    for (others, selectors), counts in tables.items():
+    for (before, after, selectors), counts in tables.items():
         rounded += [
-            (Shape((*others, ("memory", step)), selectors=selectors), count)
+            (Shape((*before, ("memory", step), *after), selectors=selectors), count)
             for step, count in zip(steps, counts, strict=True)
             if count
         ]

@@ -36,7 +36,7 @@ def locked(head: Installation) -> Iterator[None]:
     script = f"lock={shlex.quote(head.folder)}.lock\n{_HOLD}"
     with head.host.start(script, subprocess.PIPE) as holder:
         assert holder.stdin and holder.stdout
-        said = []
+        said: list[str] = []
         while _HELD not in (line := holder.stdout.readline().decode(errors="replace")):
             if not line:
                 raise CommandError(
