@@ -1,9 +1,8 @@
-"""PPO, IMPALA and APPO through RLlib's API, on Ray or on skate."""
+"""PPO and IMPALA through RLlib's API, on Ray or on skate."""
 
 import ray
 import rl_tasks as task
 import torch
-from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -34,10 +33,11 @@ def ppo():
     )
 
 
-def asynchronous(config):
+def impala():
     """One core samples and the other learns."""
     return (
-        config.env_runners(num_env_runners=1)
+        IMPALAConfig()
+        .env_runners(num_env_runners=1)
         .training(train_batch_size_per_learner=400, vf_loss_coeff=0.05)
         .reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=4000)
     )
@@ -47,9 +47,8 @@ images = task.TASK == "images"
 if not images:
     torch.set_num_threads(1)  # Quicker, with so small a network.
 ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False)
-asynchronous_class = {"impala": IMPALAConfig, "appo": APPOConfig}.get(task.TASK)
 algorithm = (
-    (asynchronous(asynchronous_class()) if asynchronous_class else ppo())
+    (impala() if task.TASK == "impala" else ppo())
     .environment(task.Catch if images else "CartPole-v1")
     .env_runners(num_envs_per_env_runner=task.ENVS)
     .training(lr=task.LR, gamma=task.GAMMA, entropy_coeff=0.0)

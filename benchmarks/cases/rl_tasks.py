@@ -15,7 +15,7 @@ import numpy as np
 SEED = int(os.environ.get("BENCHMARK_RUN", "0"))
 # The cases are named rl_TASK_steps and rl_TASK_target.
 TASK = sys.argv[1].split("_")[1] if sys.argv[1:] else "ppo"
-TO_TARGET = TASK in ("ppo", "impala")
+TO_TARGET = TASK != "images"
 
 TARGET = 450
 WINDOW = 20
@@ -80,4 +80,5 @@ def measure(engine, iterate):
     if TO_TARGET:
         print(f"rl_{TASK}_target={curve[-1][0]:.6g}", flush=True)
     if folder := os.environ.get("BENCHMARK_CURVES"):
+        os.makedirs(folder, exist_ok=True)
         Path(folder, f"{TASK}-{engine}-{SEED}.json").write_text(json.dumps(curve))

@@ -1,6 +1,7 @@
 """Whole programs: under Tune, with Ray's imports, and the example."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from rl_support import Counter, learner_results, small
 from skate import tune
 from skate.rllib.algorithms import IMPALA, Algorithm, IMPALAConfig, PPOConfig
 
-EXAMPLE = Path(__file__).parents[2] / "examples/rllib/cartpole.py"
+ROOT = Path(__file__).parents[2]
 RETURN = "env_runners/episode_return_mean"
 
 
@@ -71,7 +72,7 @@ def test_a_trial_reserves_its_runners_and_learners():
 
 def python(*arguments):
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done
 
 
@@ -96,5 +97,16 @@ for _ in range(3):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_oldest_gymnasium_that_the_extra_allows(tmp_path, monkeypatch):
+    (oldest,) = re.findall(r"gymnasium>=([\d.]+)", (ROOT / "pyproject.toml").read_text())
+    python("-m", "pip", "install", "--no-deps", "--target", tmp_path, f"gymnasium=={oldest}")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert python("-c", "import gymnasium; print(gymnasium.__version__)").stdout.startswith(oldest)
+    files = [ROOT / f"tests/rllib/test_rllib_{name}.py" for name in ("environments", "checkpoints")]
+    python("-m", "pytest", "--basetemp", tmp_path / "tests", *files)
+
+
+@pytest.mark.slow
 def test_the_example_learns():
-    assert float(python(EXAMPLE).stdout.split()[-1]) >= 200
+    assert float(python(ROOT / "examples/rllib/cartpole.py").stdout.split()[-1]) >= 200
