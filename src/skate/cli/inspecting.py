@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from skate.cli.commands import seconds
-from skate.cli.tables import as_json, table
 from skate.extras import import_from_extra
 from skate.state.finding import find_address
 from skate.state.reader import Reader
 from skate.state.rows import ROWS
+from skate.tables import as_json, table
 
 # A node's id is long, and its start tells it apart.
 _SHORT_NODE_ID = 12

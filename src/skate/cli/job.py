@@ -11,9 +11,9 @@ from typing import Any
 
 from skate import typed_input
 from skate.cli.commands import ignore_flags
-from skate.cli.tables import as_json, table
 from skate.jobs.client import JobSubmissionClient
 from skate.jobs.models import JobDetails, JobStatus, RuntimeEnvSpec
+from skate.tables import as_json, table
 
 Action = Callable[[JobSubmissionClient, argparse.Namespace], int]
 

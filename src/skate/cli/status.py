@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from skate.autoscaler.records import Report, read_report
-from skate.cli.tables import as_json, table
 from skate.state.finding import find_address
 from skate.state.reader import Reader
 from skate.state.status import Demand, Node, Status, summarize
+from skate.tables import as_json, table
 from skate.wire.shapes import IN_BYTES
 
 _DEAD_SHOWN = 10

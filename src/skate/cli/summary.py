@@ -3,8 +3,8 @@
 import argparse
 
 from skate.cli import inspecting
-from skate.cli.tables import table
 from skate.state import reports
+from skate.tables import table
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

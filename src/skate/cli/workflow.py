@@ -6,7 +6,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from skate.cli.tables import as_json, table
+from skate.tables import as_json, table
 
 if TYPE_CHECKING:
     from skate.workflow.storage.store import Store

@@ -10,7 +10,7 @@ from typing import Any
 
 from skate.air.constants import AUTOMATIC_METRICS
 from skate.air.metrics import flatten, lookup, score
-from skate.cli.tables import table
+from skate.tables import table
 from skate.tune.experiment.trial import Trial
 
 Columns = Sequence[str] | Mapping[str, str] | None

@@ -1,4 +1,4 @@
-"""Output of commands: aligned columns for people, JSON for programs."""
+"""Printed output: aligned columns for people, JSON for programs."""
 
 from collections.abc import Iterable, Sequence
 
