@@ -70,6 +70,23 @@ def test_a_collective_that_one_rank_skips_times_out(tmp_path):
         fit(lambda: rank() or dist.all_reduce(torch.ones(1)), tmp_path, 2, trainer)
 
 
+def test_a_group_that_cannot_be_left_does_not_hold_up_the_result(tmp_path):
+    def loop():
+        train.torch.config._LEAVE_SECONDS = 0.1
+        dist.destroy_process_group = lambda: time.sleep(600)
+        return "done"
+
+    assert fit(loop, tmp_path, 1, TorchTrainer).return_value == "done"
+
+
+def test_a_loop_may_name_torchs_modules_of_settings(tmp_path):
+    def loop():
+        torch.backends.cudnn.benchmark = True
+        return torch.backends.cudnn.benchmark
+
+    assert fit(loop, tmp_path, 1, TorchTrainer).return_value
+
+
 def test_a_group_on_one_node_listens_only_on_loopback(tmp_path):
     def loop():
         assert os.environ["NCCL_SOCKET_IFNAME"] == "lo"

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import linecache
 import marshal
 import pickle
@@ -46,6 +47,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_code(value)
         if isinstance(value, BaseException) and not self._has_own_way(value):
             return reduce_exception(value)
+        if isinstance(value, types.ModuleType) and _is_importable_with_own_class(value):
+            return importlib.import_module, (value.__name__,)
         return super().reducer_override(value)
 
     def _has_own_way(self, error: BaseException) -> bool:
@@ -61,6 +64,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         except Exception:
             return False
         return True
+
+
+def _is_importable_with_own_class(module: types.ModuleType) -> bool:
+    """Cloudpickle refuses such as `torch.backends.cudnn`, and any function that names one."""
+    return type(module) is not types.ModuleType and sys.modules.get(module.__name__) is module
 
 
 def _reduce_code(code: types.CodeType) -> tuple[Any, ...]:

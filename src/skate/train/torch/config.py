@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ _LOST_PEER = re.compile(
     r"gloo/transport/.*(by peer|Broken pipe|Connection refused)"
     r"|DistNetworkError|ncclRemoteError|remote process exited"
 )
+_LEAVE_SECONDS = 30
 # Rank 0's, from `_open_port` until the group's store takes it over.
 _listener: socket.socket | None = None
 
@@ -130,5 +132,8 @@ def _join(backend: str, host: str, port: int, timeout_s: float) -> None:
 
 
 def _leave() -> None:
+    """NCCL can hang here, which must not keep a finished run from returning."""
     if dist.is_initialized():
-        dist.destroy_process_group()
+        leaving = threading.Thread(target=dist.destroy_process_group, daemon=True)
+        leaving.start()
+        leaving.join(_LEAVE_SECONDS)
