@@ -113,6 +113,13 @@ def test_a_name_that_is_used_again_holds_the_newer_checkpoint(tmp_path):
     assert result.return_value == len(list(tmp_path.glob("run/*/step"))) == 1
 
 
+def test_an_empty_folder_that_an_object_store_still_lists_does_not_block_its_name(tmp_path):
+    (tmp_path / "bucket/run/best/shards").mkdir(parents=True)
+    filesystem = DirFileSystem(str(tmp_path), LocalFileSystem(auto_mkdir=True))
+    loop = lambda: report_files({}, {"a": 1}, checkpoint_dir_name="best")  # noqa: E731
+    assert files_of(fit(loop, "bucket", 1, storage_filesystem=filesystem).checkpoint) == {"a": "1"}
+
+
 def test_a_loop_may_report_its_working_folder(tmp_path):
     def loop():
         for step in range(3):

@@ -42,7 +42,7 @@ class RunCheckpoints:
 
     def name_for_upload(self, wanted: str | None) -> str:
         if wanted and self._named(wanted) not in self.kept:
-            if self._store.folder.exists(wanted):
+            if _is_taken(self._store.folder / wanted):
                 raise FileExistsError(
                     f"{self._named(wanted).path} exists and is not a checkpoint of this run; "
                     "remove it, or use another checkpoint_dir_name"
@@ -84,6 +84,11 @@ class RunCheckpoints:
         self._retention = Retention(self._config)
         # Nothing is deleted before a newer checkpoint has been committed.
         self._surplus = [old for saved in self.kept.items() for old in self._retention.add(*saved)]
+
+
+def _is_taken(folder: Folder) -> bool:
+    """Some object stores go on listing a folder whose files have all been removed."""
+    return folder.exists() and (folder.is_local or bool(folder.filesystem.find(folder.path)))
 
 
 def files_in(source: str) -> list[str]:
