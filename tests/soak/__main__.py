@@ -18,7 +18,8 @@ from pathlib import Path
 import skate as ray
 from skate.api.job_config import SUBMITTED_CONFIG
 from skate.cluster_utils import Cluster
-from skate.util import state
+from skate.control.tasks import ENDED_KEPT
+from skate.util import state, task_table
 from skate.wire.build import digest_of
 
 from . import core_workloads, library_workloads
@@ -83,6 +84,17 @@ def leak(kind, kept):
         kept.append(ray.put(block) if kind == "store" else block)
 
 
+def fill_task_table():
+    """It is bounded, but a slow workload takes so long to fill it that it would pass for a leak."""
+    nothing = ray.remote(lambda: None)
+    # Rows stay encoded until a look-up decodes them, and there is room for as many of each sort.
+    for is_looked_up in (True, False):
+        for _ in range(ENDED_KEPT // 1000):
+            ray.get(refs := [nothing.remote() for _ in range(1000)])
+        if is_looked_up:
+            task_table.get_task(refs[-1].task_id())
+
+
 class Run:
     def __init__(self, options, cluster, folder):
         self.operations = 0
@@ -136,6 +148,8 @@ def main():
         cluster = Cluster(initialize_head=True, head_node_args=core_workloads.NODE)
         cluster.add_node(**core_workloads.NODE)
     ray.init(options.address or cluster.address)
+    if options.seconds > options.warm_up_seconds > 0:
+        fill_task_table()
     with tempfile.TemporaryDirectory() as folder:
         run = Run(options, cluster, Path(folder))
         samples, failures = watch(run, Sampler(folder), options)
