@@ -16,7 +16,7 @@ export RAY_AUTH_TOKEN
 start_node() {
     RAY_TMPDIR=$(mktemp -d -t "skate-job-$SLURM_JOB_ID-XXXXXX") || return
     export RAY_TMPDIR
-    trap 'skate stop >/dev/null; rm -rf "$RAY_TMPDIR"' EXIT
+    trap 'trap "" TERM; skate stop >/dev/null; rm -rf "$RAY_TMPDIR"' EXIT
     skate start --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "$@" >/dev/null
 }
 export -f start_node

@@ -233,6 +233,7 @@ class MachineRoom(Namespaces):
             patch.delenv("SKATE_BUILD", raising=False)
             patch.setenv("PIP_NO_INDEX", "1")
             patch.setenv("HOME", str(self.home(host)))
+            patch.setenv("TMPDIR", str(self.temp(host)))
             patch.setenv("SLURM_CONF", str(self.folder / "slurm.conf"))
             patch.setenv("PATH", str(wrapper.parent), prepend=":")
             assert setns(theirs.fileno(), 0) == 0

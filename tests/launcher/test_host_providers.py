@@ -1,13 +1,15 @@
 """The providers' shared suite, on a real sshd and a real Slurm."""
 
 import os
+import time
 
 import pytest
 from autoscaler.provider_suite import WORKER, ProviderSuite, node_of, states
 from machine_room import MachineRoom, ip
-from support import wait_until
+from support import kill, wait_until
 
 from skate.autoscaler.providers import LaunchError
+from skate.autoscaler.providers.base import new_machine_id
 from skate.autoscaler.providers.ssh import set_up_worker
 from skate.autoscaler.remote.hosts import SshHost
 from skate.autoscaler.remote.installation import Installation
@@ -105,3 +107,14 @@ class TestSlurm(OnHosts):
         assert (machine.state, machine.note[:7]) == ("pending", "JobHeld")
         room.slurm("scancel", machine.name.removeprefix("job "))
         wait_until(lambda: states(provider) == {"m1": "ended"}, "it has ended")
+
+    @pytest.mark.parametrize("delay", [0, 0.1, 0.3])
+    def test_job_that_is_cancelled_while_it_cleans_up_leaves_nothing(
+        self, connect, room, address, delay
+    ):
+        provider, machine_id, before = connect(), new_machine_id(), set(room.temp(1).iterdir())
+        provider.launch(machine_id, "worker")
+        kill(node_of(address, machine_id).pid)
+        time.sleep(delay)
+        provider.terminate(machine_id)
+        assert set(room.temp(1).iterdir()) == before

@@ -301,7 +301,7 @@ def test_users_own_class_makes_the_workers_and_down_gives_them_back(room):
 def test_hosts_use_their_own_skate_if_told_to(room):
     provider = {"type": "local", "head_ip": ip(1), "worker_ips": [], "ship_skate": False}
     file = rays_file(room, provider=provider)
-    assert "No module named skate" in room.skate("up", file, status=1)
+    assert "lacks skate; install it" in room.skate("up", file, status=1)
     room.write(".profile", f"export PYTHONPATH={room.snapshot}", host=1)
     where = "python3 -c 'import ray; print(ray.__file__)'"
     assert f"{room.snapshot}/skate/" in room.skate("exec", "--start", "--stop", file, where)

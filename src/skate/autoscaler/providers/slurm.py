@@ -106,10 +106,12 @@ class SlurmProvider(Provider):
         flags = "--num-cpus=$SLURM_CPUS_ON_NODE --num-gpus=$SLURM_GPUS_ON_NODE"
         variables = workers.variables_of(self.address, flags)
         variables |= self.node_environment(machine_id, node_type)
+        # A job whose node has died is cancelled while it cleans up. Children ignore the signal too.
+        clean_up = f"trap '' TERM; {installation.stopping()}"
         lines = [
             "#!/bin/bash",
             'fail() { echo "On $SLURMD_NODENAME, $1"; exit 1; }',
-            f"trap {shlex.quote(f'trap true TERM; {installation.stopping()}')} EXIT",
+            f"trap {shlex.quote(clean_up)} EXIT",
             "export SLURM_GPUS_ON_NODE=${SLURM_GPUS_ON_NODE:-0}",
             "cd",
         ]

@@ -8,7 +8,7 @@ import re
 import shlex
 import subprocess
 import sys
-from importlib import metadata
+from importlib import metadata, util
 
 FOLDER = os.environ["SKATE_FOLDER"]
 RAYS_CONFIG = re.compile(r"[~/].*ray_bootstrap_config\.yaml$")
@@ -47,6 +47,8 @@ def provide_libraries() -> None:
 def main(arguments: list[str]) -> None:
     if sys.hexversion < 0x030B0000:
         sys.exit(f"skate needs Python 3.11 or later, but {sys.executable} is {sys.version}")
+    if not util.find_spec("skate"):
+        sys.exit(f"{sys.executable} lacks skate; install it, or remove provider.ship_skate")
     provide_libraries()
     if arguments[:1] == ["start"] and "SKATE_START_FLAGS" in os.environ:
         # The user's flags come later, and so win. But Ray's launcher keeps its file elsewhere, and
