@@ -12,7 +12,7 @@ import pytest
 from workflow_support import add, database_of, get, held, manager_pid, noted, serial_of
 
 from skate import workflow
-from skate.engine import ray
+from skate.engine import NAME, ray
 from skate.workflow.event_listener import TimerListener
 
 pytestmark = pytest.mark.usefixtures("storage")
@@ -163,6 +163,7 @@ def test_tail_recursion_and_other_recursion():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(NAME != "skate", reason="Ray's own memory varies by more than this allows")
 def test_tail_recursion_takes_bounded_memory():
     @ray.remote
     def loop(n, pid, sizes, *ballast):
@@ -361,8 +362,8 @@ def test_the_steps_of_ray_1(runs, name):
 def test_a_worker_finds_its_engine_without_the_variable():
     @ray.remote(runtime_env={"env_vars": {"SKATE_ENGINE": ""}})
     def engine_here():
-        from skate.engine import NAME
+        from skate import engine
 
-        return os.environ["SKATE_ENGINE"], NAME
+        return os.environ["SKATE_ENGINE"], engine.NAME
 
     assert workflow.run(engine_here.bind()) == ("", ray.__name__)
