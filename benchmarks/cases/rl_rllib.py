@@ -1,5 +1,8 @@
 """PPO and IMPALA through RLlib's API, on Ray or on skate."""
 
+import statistics
+from collections import deque
+
 import ray
 import rl_tasks as task
 import torch
@@ -34,10 +37,11 @@ def ppo():
 
 
 def impala():
-    """One core samples and the other learns."""
+    """One core samples and the other learns. RLlib is quicker without its learner's actor."""
     return (
         IMPALAConfig()
         .env_runners(num_env_runners=1)
+        .learners(num_learners=0)
         .training(train_batch_size_per_learner=400, vf_loss_coeff=0.05)
         .reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=4000)
     )
@@ -57,13 +61,20 @@ algorithm = (
     .debugging(seed=task.SEED)
     .build_algo()
 )
+engine = "skate" if ray.__name__ == "skate" else "rllib"
+latest = deque(maxlen=task.WINDOW)
 
 
 def iterate():
     metrics = algorithm.train()["env_runners"]
-    return metrics["num_env_steps_sampled_lifetime"], metrics.get("episode_return_mean", 0)
+    mean_return = metrics.get("episode_return_mean", 0)
+    if engine == "rllib":
+        # Its mean is of this iteration's few episodes, where the others' is of a full window.
+        latest.extend([mean_return] * int(metrics.get("num_episodes", 0)))
+        mean_return = statistics.fmean(latest or [0])
+    return metrics["num_env_steps_sampled_lifetime"], mean_return
 
 
-task.measure("skate" if ray.__name__ == "skate" else "rllib", iterate)
+task.measure(engine, iterate)
 algorithm.stop()
 ray.shutdown()
