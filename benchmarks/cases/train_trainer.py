@@ -27,9 +27,13 @@ def fit(loop):
         return time.monotonic(), trainer.fit().return_value
 
 
-def step_then_report():
+def first_step():
     stepper(ray.train.torch.prepare_model)()
-    stepped, rounds, batch = time.monotonic(), 0, 2
+    return time.monotonic()
+
+
+def step_then_report():
+    stepped, rounds, batch = first_step(), 0, 2
     ray.train.report({"loss": 1.0})
     start = time.monotonic()
     while batch:
@@ -41,22 +45,23 @@ def step_then_report():
 
 
 @functools.cache
-def nth_fit(_):
+def first_fit():
     called, (stepped, report_seconds) = fit(step_then_report)
     return stepped - called, report_seconds
 
 
 def train_first_step():
-    return nth_fit(0)[0]
+    return first_fit()[0]
 
 
 def train_next_fit():
-    nth_fit(0)
-    return nth_fit(1)[0]
+    first_fit()
+    called, stepped = fit(first_step)
+    return stepped - called
 
 
 def train_report():
-    return nth_fit(0)[1]
+    return first_fit()[1]
 
 
 def train_step():

@@ -16,21 +16,41 @@ pytestmark = pytest.mark.slow
 PROGRAM = """
 import os, sys
 import train_models
-from train_loops import die, fit
-from skate import train
+from train_loops import die, fit, own_gpu
+from skate import train, tune
 from skate.engine import ray
 from skate.train.torch import TorchTrainer
+from skate.tune.integration.ray_train import TuneReportCallback
 
 def before_step(*place, mark=f"{sys.argv[1]}/killed"):
     if place == (1, 2, 1) and not os.path.exists(mark):
         open(mark, "w").close()
         die()
 
-ray.init(address="local", num_cpus=2, include_dashboard=False)
+ray.init(address="local", num_cpus=2, num_gpus=1, include_dashboard=False)
 config, failures = {"before_step": before_step}, train.FailureConfig(1)
 result = fit(train_models.loop, sys.argv[1], 2, TorchTrainer, config, failure_config=failures)
 train_models.assert_weights_of_one_process(result.checkpoint)
 print(ray.__name__, "went on from epoch", result.metrics["first"])
+
+class Saboteur(train.UserCallback):
+    def after_report(self, *_):
+        if tune.get_context().get_trial_id().endswith("0"):
+            die()
+
+def trial(config, folder=sys.argv[1]):
+    halves = {"use_gpu": True, "resources_per_worker": {"GPU": 0.5}}
+    run = {"name": str(config["n"]), "callbacks": [Saboteur(), TuneReportCallback()]}
+    fit(lambda: train.report({"gpu": own_gpu()}), folder, scaling=halves, **run)
+
+# The second trial needs the GPU that the first had when it was killed.
+killed, second = tune.Tuner(
+    trial,
+    param_space={"n": tune.grid_search([0, 1])},
+    tune_config=tune.TuneConfig(max_concurrent_trials=1),
+    run_config=tune.RunConfig(storage_path=sys.argv[1], verbose=0),
+).fit()
+assert killed.error and second.metrics["gpu"] == "0"
 """
 
 WRITTEN_FOR_RAY = """
@@ -71,7 +91,8 @@ def test_a_program_for_ray_runs_unchanged_and_says_nothing_more(tmp_path):
 
 
 @pytest.mark.skipif(not RAY_PYTHON, reason="needs Ray's Python in SKATE_TEST_RAY_PYTHON")
-def test_training_recovers_on_rays_core(tmp_path):
+@pytest.mark.timeout(300)
+def test_training_recovers_on_rays_core_alone_and_under_tune(tmp_path):
     path = os.pathsep.join([str(ROOT / "src"), str(Path(__file__).parent)])
     done = run(RAY_PYTHON, "-c", PROGRAM, tmp_path, SKATE_ENGINE="ray", PYTHONPATH=path)
     assert "ray went on from epoch 2" in done.stdout

@@ -88,7 +88,10 @@ class RunCheckpoints:
 
 def _is_taken(folder: Folder) -> bool:
     """Some object stores go on listing a folder whose files have all been removed."""
-    return folder.exists() and (folder.is_local or bool(folder.filesystem.find(folder.path)))
+    if folder.is_local:
+        return folder.exists()
+    entries = folder.filesystem.find(folder.path, detail=True)
+    return any(entry["type"] != "directory" for entry in entries.values())
 
 
 def files_in(source: str) -> list[str]:
