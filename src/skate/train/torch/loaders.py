@@ -80,7 +80,7 @@ def on_device(loader: DataLoader[Any], device: torch.device, overlap: bool) -> D
 
 def _moved(value: Any, device: torch.device, overlap: bool) -> Any:
     if isinstance(value, torch.Tensor | PackedSequence):
-        return value.to(device=device, non_blocking=overlap)
+        return value.to(device, non_blocking=overlap)  # type: ignore[arg-type]
     if isinstance(value, MutableMapping):
         moved = copy.copy(value)
         moved.update({key: _moved(item, device, overlap) for key, item in value.items()})
