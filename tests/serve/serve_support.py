@@ -10,6 +10,7 @@ from support import PATIENCE, wait_until
 
 import skate as ray
 from skate import serve
+from skate.serve.client import Client
 from skate.serve.traffic.protocol import CONTROLLER, NAMESPACE
 
 
@@ -27,7 +28,7 @@ def pid_of(actor):
 
 
 def replicas(deployment, app="default"):
-    details = serve.client.Client.find().ask("describe")
+    details = Client.find().ask("describe")
     return details["applications"][app]["deployments"][deployment]["replicas"]
 
 

@@ -191,6 +191,22 @@ def test_a_replica_forgets_idle_callers_and_ends_the_streams_of_dead_ones():
     assert handle.remote().result(timeout_s=PATIENCE) == "answered"
 
 
+def test_a_quiet_stream_lasts_while_its_caller_lives():
+    @serve.deployment
+    class Pauses:
+        def __init__(self):
+            replica._HEARTBEAT_SECONDS, replica._ABANDONED_SECONDS = 0.02, 1.5
+
+        async def __call__(self):
+            yield "before"
+            for _ in range(110):
+                await asyncio.sleep(0.015)
+                time.sleep(0.015)  # So that the heartbeats come late.
+            yield "after"
+
+    assert list(serve.run(Pauses.bind()).options(stream=True).remote()) == ["before", "after"]
+
+
 def test_an_answer_does_not_wait_for_the_next_request_to_unblock_the_loop(gate):
     @serve.deployment
     async def blocks(long):

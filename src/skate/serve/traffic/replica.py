@@ -264,11 +264,13 @@ class Replica:
     async def _tend_channels(self) -> None:
         silent_beats: dict[Channel, int] = {}
         while True:
+            # Not a span of time, which a sleep that overruns would put before a prompt answer.
+            last_beat = monotonic()
             await asyncio.sleep(_HEARTBEAT_SECONDS)
             # Counted in beats, so that time for which this loop was blocked is nobody's silence.
-            now, former, silent_beats = monotonic(), silent_beats, {}
+            former, silent_beats = silent_beats, {}
             for channel_id, channel in list(self._channels.items()):
-                if now - channel.heard_at < _HEARTBEAT_SECONDS:
+                if channel.heard_at > last_beat:
                     continue
                 channel.answer_all()
                 beats = silent_beats[channel] = former.get(channel, 0) + 1
