@@ -162,20 +162,22 @@ def test_a_replayed_step_does_not_write_twice(name, runs, gate):
     assert counter.get.run() == 111
 
 
-def test_a_step_that_retried_a_write_does_not_write_twice_in_a_replay(name, runs):
+@pytest.mark.parametrize("how", ["run", "run_async"])
+def test_a_step_that_retried_a_write_does_not_write_twice_in_a_replay(name, runs, how):
     @ray.remote
     def persist(counter):
         is_replay, seen = bool(runs.read()), []
         for amount in (1 if is_replay else None, 1):
             try:
-                seen.append(counter.add.run(amount))
+                answer = getattr(counter.add, how)(amount)
+                seen.append(answer if how == "run" else ray.get(answer))
                 break
             except workflow.WorkflowExecutionError as error:
-                seen.append(type(error.__cause__).__name__)
+                seen.append("TypeError" in str(error))
         return seen if runs.write() > 1 else os._exit(1)
 
     counter = Counter.get_or_create(name)
-    assert workflow.run(persist.bind(counter)) == ["TypeError", 1]
+    assert workflow.run(persist.bind(counter)) == [True, 1]
     assert counter.get.run() == 1
 
 
@@ -268,6 +270,13 @@ def test_methods_that_wait_for_each_other_get_an_error_and_not_a_hang(name):
     for then in (lambda: one.book.run(0), lambda: other.book.run(0, lambda: one.book.run(0))):
         with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
             one.book.run("b", then)
+
+
+def test_a_method_that_runs_a_workflow_which_writes_to_its_actor_gets_an_error(name):
+    account = Account.get_or_create(name)
+    with pytest.raises(workflow.WorkflowExecutionError, match="is waiting for it to end"):
+        account.book.run("outer", lambda: workflow.run(account.book.step("inner")))
+    assert {"outer", "inner"}.isdisjoint(account.peek.run())
 
 
 def test_a_deadlock_between_two_managers_is_an_error(storage, name, tmp_path):

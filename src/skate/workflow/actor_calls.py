@@ -160,6 +160,17 @@ class ActorCalls:
             "for it to end. Return the call as a workflow, with .step(), instead"
         )
 
+    def refuse_writes(self, workflow_id: str, actor_id: str) -> None:
+        """Fail a workflow's waiting writes to an actor, one of whose methods waits for it."""
+        serial, queue = self._driver.store.get(workflow_id).serial, self._queues.get(actor_id, {})
+        text = (
+            f"The workflow {workflow_id!r} cannot write to {actor_id!r}, which is waiting "
+            "for it to end. Have the method return the graph, instead of running it"
+        )
+        for answer in [answer for answer, call in queue.items() if call.workflow == serial]:
+            del queue[answer]
+            answer.set_exception(WorkflowError(text))
+
     async def _serve(self, actor_id: str) -> None:
         queue = self._queues[actor_id]
         while queue:

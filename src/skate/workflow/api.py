@@ -21,6 +21,8 @@ from skate.workflow.nodes import Node, is_node
 from skate.workflow.records import encode
 from skate.workflow.storage.location import normalized_place, normalized_storage
 
+_LOOK_SECONDS = 0.1
+
 
 def init(
     storage: str | os.PathLike[str] | None = None,
@@ -66,7 +68,7 @@ def run(
     **kwargs: Any,
 ) -> Any:
     """Run a graph durably, and return its result. An id that is stored is resumed."""
-    return client.get(run_async(dag, *args, workflow_id=workflow_id, metadata=metadata, **kwargs))
+    return _result(*_start(dag, args, kwargs, workflow_id, metadata))
 
 
 def run_async(
@@ -78,6 +80,16 @@ def run_async(
     **kwargs: Any,
 ) -> "ray.ObjectRef[Any]":
     """Like `run`, but return a reference to the result as soon as the graph is stored."""
+    return _start(dag, args, kwargs, workflow_id, metadata)[1]
+
+
+def _start(
+    dag: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    workflow_id: str | None,
+    metadata: dict[str, Any] | None,
+) -> "tuple[str, ray.ObjectRef[Any]]":
     replayable = context.current if workflow_id is None else None
     if workflow_id is None:
         workflow_id = replayable.key_of_next_call("workflow") if replayable else str(uuid.uuid4())
@@ -92,12 +104,20 @@ def run_async(
         # A step that is replayed joins the workflow that it began before.
         with contextlib.suppress(WorkflowStillActiveError):
             _ask("resume", workflow_id)
-    return manager.output.remote(workflow_id, True)  # type: ignore[no-any-return]
+    return workflow_id, manager.output.remote(workflow_id, True)
+
+
+def _result(workflow_id: str, ref: "ray.ObjectRef[Any]") -> Any:
+    """A method holds its actor while it waits here, so the workflow could never write to that."""
+    held = context.current and context.current.actor
+    while held and not ray.wait([ref], timeout=_LOOK_SECONDS)[0]:
+        _ask("refuse_writes", workflow_id, held)
+    return client.get(ref)
 
 
 def resume(workflow_id: str) -> Any:
     """Go on with a workflow that failed or was interrupted, and return its result."""
-    return client.get(resume_async(workflow_id))
+    return _result(workflow_id, resume_async(workflow_id))
 
 
 def resume_async(workflow_id: str) -> "ray.ObjectRef[Any]":
@@ -118,7 +138,8 @@ def resume_all(include_failed: bool = False) -> "list[tuple[str, ray.ObjectRef[A
 
 def get_output(workflow_id: str, *, task_id: str | None = None) -> Any:
     """Return the result of a workflow or of one of its steps, waiting for it if need be."""
-    return client.get(get_output_async(workflow_id, task_id=task_id))
+    ref = get_output_async(workflow_id, task_id=task_id)
+    return _result(workflow_id, ref) if task_id is None else client.get(ref)
 
 
 def get_output_async(workflow_id: str, *, task_id: str | None = None) -> "ray.ObjectRef[Any]":

@@ -41,8 +41,8 @@ class Running:
         self.workflow = workflow
         # The virtual actor that this holds for writing, if any.
         self.actor = actor
-        # References to the writes that it has begun with `run_async`.
-        self.unfinished_writes: list[Any] = []
+        # The writes that it has begun with `run_async`, by their references.
+        self.unfinished_writes: dict[Any, Any] = {}
         # The keys of the writes that it has seen fail since the last that succeeded.
         self.failed_writes: set[str] = set()
         # See `script_classes`.

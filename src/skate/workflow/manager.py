@@ -112,6 +112,10 @@ class Manager:
         with self._serving():
             return self._actors.describe(actor_id).methods
 
+    async def refuse_writes(self, workflow_id: str, actor_id: str) -> None:
+        with self._serving():
+            self._actors.refuse_writes(workflow_id, actor_id)
+
     async def call_actor(self, call: MethodCall) -> Any:
         with self._serving():
             return await self._actors.call(call)

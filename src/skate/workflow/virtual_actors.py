@@ -1,5 +1,6 @@
 """Virtual actors: objects that live in the storage, under an id, and take no process when idle."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -9,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from skate.engine import ray
 from skate.workflow import client, context
 from skate.workflow.common import checked_id, metadata_as_json
-from skate.workflow.exceptions import WorkflowError
+from skate.workflow.exceptions import WorkflowError, WorkflowExecutionError
 from skate.workflow.executor import MethodCall
 from skate.workflow.nodes import Node, options
 from skate.workflow.records import ActorClass
@@ -33,6 +34,34 @@ def _describe_call(
             actor_id, method, arguments, readonly, key, running.workflow, running.actor
         )
     return MethodCall(actor_id, method, arguments, readonly, os.urandom(16).hex(), 0, "")
+
+
+def _result_of(call: MethodCall, ref: "ray.ObjectRef[Any]") -> Any:
+    failed = context.current.failed_writes if context.current and not call.readonly else set()
+    try:
+        result = client.get(ref)
+    except WorkflowError:
+        failed.add(call.key)
+        raise
+    if call.catch and result[1] is not None:
+        failed.add(call.key)
+    else:
+        failed.difference_update(call.after_failures)
+    return result
+
+
+def _failed_writes(running: context.Running) -> tuple[str, ...]:
+    """A write from `run_async` counts once it has failed, since the step may have seen that.
+
+    If it could not be made at all, this raises why: going on would either lose it or double it.
+    """
+    if refs := list(running.unfinished_writes):
+        for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0]:
+            if call := running.unfinished_writes.get(ref):
+                with contextlib.suppress(WorkflowExecutionError):
+                    _result_of(call, ref)
+                running.unfinished_writes.pop(ref, None)
+    return tuple(running.failed_writes)
 
 
 class VirtualActorMethod:
@@ -65,29 +94,20 @@ class VirtualActorMethod:
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, and return its result once its write is durable."""
         call = self._call(args, kwargs)
-        failed = context.current.failed_writes if context.current and not call.readonly else set()
-        try:
-            result = client.get(client.manager().call_actor.remote(call))
-        except WorkflowError:
-            failed.add(call.key)
-            raise
-        if call.catch and result[1] is not None:
-            failed.add(call.key)
-        else:
-            failed.difference_update(call.after_failures)
-        return result
+        return _result_of(call, client.manager().call_actor.remote(call))
 
     def run_async(self, /, *args: Any, **kwargs: Any) -> "ray.ObjectRef[Any]":
-        ref: ray.ObjectRef[Any] = client.manager().call_actor.remote(self._call(args, kwargs))
+        call = self._call(args, kwargs)
+        ref: ray.ObjectRef[Any] = client.manager().call_actor.remote(call)
         if context.current and not self._readonly:
-            context.current.unfinished_writes.append(ref)
+            context.current.unfinished_writes[ref] = call
         return ref
 
     def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> MethodCall:
         call = _describe_call(self._actor_id, self._name, self._readonly, args, kwargs)
         call.max_retries = self._given.get("retries", 0)
         call.catch = bool(self._given.get("catch"))
-        call.after_failures = tuple(context.current.failed_writes) if context.current else ()
+        call.after_failures = _failed_writes(context.current) if context.current else ()
         return call
 
     def step(self, /, *args: Any, **kwargs: Any) -> Node:
