@@ -14,7 +14,8 @@ from collections.abc import Callable
 
 from skate.air.checkpoint import PARTIAL, Checkpoint, record_of
 from skate.air.metrics import Metrics, to_json
-from skate.air.storage import DRAFT, Folder, sync
+from skate.air.storage import DRAFT, Folder
+from skate.system.files import sync
 
 FORMAT = 1
 

@@ -14,6 +14,7 @@ from typing import Any, Self
 import cloudpickle
 
 from skate.extras import import_from_extra
+from skate.system.files import make_durably, sync
 
 PathLike = str | os.PathLike[str]
 
@@ -130,7 +131,7 @@ class LocalFolder(Folder):
 
     def write(self, name: str, data: bytes) -> None:
         folder, name = os.path.split(self.join(name))
-        _make_durably(folder)
+        make_durably(folder)
         draft = f"{folder}/.{name}.{os.urandom(4).hex()}{DRAFT}"
         try:
             with open(draft, "wb") as file:
@@ -148,7 +149,7 @@ class LocalFolder(Folder):
             (shutil.rmtree if os.path.isdir(self.join(name)) else os.unlink)(self.join(name))
 
     def upload(self, source: str, names: Sequence[str]) -> None:
-        _make_durably(self.path)
+        make_durably(self.path)
         for name in names:
             if os.path.isdir(path := os.path.join(source, name)):
                 (self / name).upload(path, os.listdir(path))
@@ -257,19 +258,3 @@ class RemoteFolder(Folder):
         if not self.filesystem.async_impl:
             self.filesystem.makedirs(os.path.dirname(path), exist_ok=True)
         return path
-
-
-def sync(path: str) -> None:
-    """Make a local file, or a folder's list of names, survive the loss of power."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
-
-
-def _make_durably(folder: str) -> None:
-    if not os.path.isdir(folder):
-        _make_durably(parent := os.path.dirname(folder))
-        os.makedirs(folder, exist_ok=True)
-        sync(parent)

@@ -1,4 +1,4 @@
-"""Private folders, and locks."""
+"""Private folders, syncing, and locks."""
 
 import fcntl
 import os
@@ -16,6 +16,23 @@ def private_folder(parent: str, create: bool = False) -> str:
             f"{folder} is not a folder that only you can use. Remove it, or set RAY_TMPDIR"
         )
     return folder
+
+
+def sync(path: str) -> None:
+    """Make a file, or a folder's list of names, survive the loss of power."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def make_durably(folder: str, mode: int = 0o777) -> None:
+    """Make a folder and its parents, so that they are still there after the loss of power."""
+    if not os.path.isdir(folder):
+        make_durably(parent := os.path.dirname(folder), mode)
+        os.makedirs(folder, mode, exist_ok=True)
+        sync(parent)
 
 
 def remove_on_close(folder: str) -> tuple[int, int]:

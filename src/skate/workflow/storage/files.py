@@ -9,24 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from skate.extras import import_from_extra
+from skate.system.files import make_durably, sync
 from skate.workflow.exceptions import WorkflowStorageError
 from skate.workflow.storage.location import shown
-
-
-def make_folder(folder: str) -> None:
-    """Make a private folder, so that it is still there after a power cut."""
-    if not os.path.isdir(folder):
-        make_folder(parent := os.path.dirname(folder))
-        os.makedirs(folder, 0o700, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remote_filesystem(url: str) -> tuple[Any, str]:
@@ -49,7 +34,7 @@ class Files:
                 filesystem.pipe_file(f"{folder}/{name}", data)
 
     def _write_locally(self, name: str, data: bytes) -> None:
-        make_folder(self._place)
+        make_durably(self._place, 0o700)
         descriptor, draft = tempfile.mkstemp(dir=self._place)
         try:
             with open(descriptor, "wb") as file:
@@ -60,7 +45,7 @@ class Files:
         except OSError:
             os.unlink(draft)
             raise
-        _sync_folder(self._place)
+        sync(self._place)
 
     def read(self, name: str) -> bytes:
         with self._explained("read"):

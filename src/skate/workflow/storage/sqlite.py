@@ -7,8 +7,8 @@ import sqlite3
 import struct
 from collections.abc import Iterator
 
+from skate.system.files import make_durably
 from skate.workflow.storage.database import SETUP_LOCK, Database
-from skate.workflow.storage.files import make_folder
 from skate.workflow.storage.location import DATABASE_FILE
 
 _BUSY_SECONDS = 120
@@ -23,7 +23,7 @@ class Sqlite(Database):
         super().__init__(folder)
         try:
             with contextlib.ExitStack() as on_failure:
-                make_folder(folder)
+                make_durably(folder, 0o700)
                 # Each lock is one byte of this empty file.
                 self._locks = os.open(os.path.join(folder, "locks"), os.O_RDWR | os.O_CREAT, 0o600)
                 on_failure.callback(os.close, self._locks)
