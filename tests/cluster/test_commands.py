@@ -81,7 +81,7 @@ class Counter:
 
 def test_start_join_status_and_stop(temp_dir, tmp_path):
     output = skate("start --head --port=0 --num-cpus=1 --include-dashboard=false --temp-dir own -v")
-    assert "RAY_AUTH_TOKEN" in output
+    assert "skate get-auth-token" in output
     assert TOKEN not in output
     join = re.search(r"skate (start --address=127\.0\.0\.1:\d+)\n", output)[1]
     skate(f"""{join} --num-cpus 0 --resources '{{"disk": 2}}' --labels zone=a --node-name second""")
