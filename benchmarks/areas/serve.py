@@ -38,5 +38,5 @@ CASES = (
     Case("serve_fastapi", "FastAPI, a JSON body", TUNED, rate, FASTEST_2),
     Case("serve_batching", "Batches of 16", TUNED, rate, FASTEST_2),
     Case("serve_streaming", "Streams of 100 chunks", TUNED, rate, FASTEST_2),
-    Case("serve_1mb", "1 MB each way, 8 connections", TUNED, rate, FASTEST_2),
+    Case("serve_1mb", "1 MB each way, 8 connections", TUNED, rate, FASTEST_2 | {"uvicorn": None}),
 )

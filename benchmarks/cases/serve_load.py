@@ -10,6 +10,7 @@ import time
 
 from measure import SECONDS
 
+MEGABYTE = b"x" * 10**6
 _REPORT = """
 done = function(summary, latency)
   local e = summary.errors

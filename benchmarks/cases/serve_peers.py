@@ -1,4 +1,4 @@
-"""No-op HTTP on LitServe, and on bare ASGI servers, which are the limit. One worker each."""
+"""HTTP on LitServe, and on bare ASGI servers, which are the limit. One worker each."""
 
 import os
 import signal
@@ -20,7 +20,19 @@ if __name__ == "__main__":
 """
 
 
+async def echo(receive, send):
+    pieces = [await receive()]
+    while pieces[-1].get("more_body"):
+        pieces.append(await receive())
+    body = b"".join(piece.get("body", b"") for piece in pieces)
+    headers = [(b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
 async def app(scope, receive, send):
+    if scope["method"] == "POST":
+        return await echo(receive, send)
     await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
     await send({"type": "http.response.body", "body": b"ok"})
 
@@ -29,7 +41,11 @@ def main():
     from tempfile import TemporaryDirectory
 
     from measure import run_cases
-    from serve_load import PORT, await_answer, noop_cases
+    from serve_load import MEGABYTE, PORT, await_answer, load, noop_cases
+
+    def large_bodies():
+        await_answer(MEGABYTE, MEGABYTE)
+        return load(8, MEGABYTE)["each"]
 
     name = sys.argv.pop(1)
     common = f"serve_peers:app --host 127.0.0.1 --port {PORT} --log-level error --loop uvloop"
@@ -43,7 +59,9 @@ def main():
         here = Path(__file__).parent
         server = subprocess.Popen([sys.executable, *command.split()], cwd=here, process_group=0)
         try:
-            run_cases(**noop_cases(lambda: await_answer(answer, body), body))
+            run_cases(
+                **noop_cases(lambda: await_answer(answer, body), body), serve_1mb=large_bodies
+            )
         finally:
             os.killpg(server.pid, signal.SIGKILL)
 

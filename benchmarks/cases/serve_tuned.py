@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from measure import run_cases
 from pydantic import BaseModel
 from ray import serve
-from serve_load import PORT, await_answer, load, noop_cases
+from serve_load import MEGABYTE, PORT, await_answer, load, noop_cases
 from session import session
 from starlette.responses import StreamingResponse
 
@@ -78,5 +78,5 @@ with session():
         serve_fastapi=case(Shop, b'{"item":"tea","count":2}', b'{"item": "tea", "count": 1}'),
         serve_batching=case(Batches, b"256.0"),
         serve_streaming=case(Streams, b"token " * 100),
-        serve_1mb=case(Echo, b"x" * 10**6, b"x" * 10**6, connections=8),
+        serve_1mb=case(Echo, MEGABYTE, MEGABYTE, connections=8),
     )
