@@ -142,10 +142,12 @@ def test_a_hundred_thousand_tasks(url, client, open_page):
     expect(page.get_by_role("button", name="Zoom out")).to_be_visible()
     lane, x = page.locator("task-timeline").evaluate(
         """(timeline) => {
-            const { lanes } = timeline.shown;
-            const sizes = lanes.map((lane) => lane.spans.length);
-            const lane = sizes.indexOf(Math.max(...sizes));
-            return [lane, timeline.x(lanes[lane].spans.at(-100)[0])];
+            const isInView = ([start, , name]) =>
+                timeline.shown.names[name] === "echo" &&
+                timeline.x(start) > 200 && timeline.x(start) < timeline.width - 50;
+            const spans = timeline.shown.lanes.map((lane) => lane.spans.find(isInView));
+            const lane = spans.findIndex(Boolean);
+            return [lane, timeline.x(spans[lane][0])];
         }"""
     )
     page.locator("canvas").click(position={"x": x, "y": 35 + 26 * lane})

@@ -81,8 +81,9 @@ def node_ids(room, file):
 
 
 @pytest.fixture
-def room(tmp_path):
-    with MachineRoom.built(tmp_path) as room:
+def room(tmp_path_factory):
+    # A folder named after the test would make sockets' paths too long.
+    with MachineRoom.built(tmp_path_factory.mktemp("room")) as room:
         room.start_sshd(1, 2, 3)
         yield room
 

@@ -32,7 +32,8 @@ WORKLOADS = {
     workload.__name__: workload
     for workload in (*core_workloads.WORKLOADS, *library_workloads.WORKLOADS)
 }
-LEAKS = ("memory", "descriptors", "threads", "store")
+# How many of each a planted leak loses over a run. Memory and objects go a MiB at a time.
+LEAKS = {"memory": 400, "descriptors": 400, "threads": 200, "objects": 600}
 
 
 def parse():
@@ -46,7 +47,7 @@ def parse():
     add("--out", type=Path, default=Path("soak-results"), help="folder for the samples and plot")
     add("--cluster", metavar="YAML", help="bring this cluster up, and run on its head")
     add("--address", help="run on this cluster (default: start one on this machine)")
-    add("--plant-leak", choices=LEAKS, help="leak this in each round, to see it caught")
+    add("--plant-leak", choices=LEAKS, help="leak this steadily, to see it caught")
     return parser.parse_args()
 
 
@@ -74,14 +75,13 @@ def run_on_head(options):
     return status
 
 
-def leak(kind, kept):
+def leak_one(kind):
     if kind == "threads":
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
-    elif kind == "descriptors":
-        kept.append(os.open(os.devnull, os.O_RDONLY))
-    elif kind:
-        block = os.urandom(1024) * 4096
-        kept.append(ray.put(block) if kind == "store" else block)
+        return threading.Thread(target=threading.Event().wait, daemon=True).start()
+    if kind == "descriptors":
+        return os.open(os.devnull, os.O_RDONLY)
+    block = os.urandom(1024) * 1024
+    return ray.put(block) if kind == "objects" else block
 
 
 def fill_task_table():
@@ -101,8 +101,6 @@ class Run:
         self.error = None
         self.progressed_at = time.monotonic()
         self.ending = False
-        self.leaked = []
-        self._options = options
         self._rounds = WORKLOADS[options.workload](random.Random(options.seed), cluster, folder)
         self.thread = threading.Thread(target=self._work, daemon=True)
         self.thread.start()
@@ -113,7 +111,6 @@ class Run:
                 for operations in self._rounds:
                     self.operations += operations
                     self.progressed_at = time.monotonic()
-                    leak(self._options.plant_leak, self.leaked)
                     if self.ending:
                         return
         except BaseException:
@@ -123,6 +120,7 @@ class Run:
 def watch(run, sampler, options):
     """Sample until the time is up. Return the samples, and what went wrong."""
     start, samples, counted = time.monotonic(), [], 0
+    leaked = []
     interval = min(options.seconds / 40, 5)
     while run.thread.is_alive():
         before = time.monotonic()
@@ -131,6 +129,8 @@ def watch(run, sampler, options):
         if now - run.progressed_at > options.stall_seconds:
             return samples, [f"Stalled for {options.stall_seconds:g} s.\n{state.explain()}"]
         if not run.ending:
+            while len(leaked) < LEAKS.get(options.plant_leak, 0) * (now - start) / options.seconds:
+                leaked.append(leak_one(options.plant_leak))
             rate, counted = (run.operations - counted) / (now - before), run.operations
             samples.append({"seconds": now - start, "throughput": rate, **sampler.sample()})
         run.ending = now - start > options.seconds

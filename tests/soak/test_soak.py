@@ -31,9 +31,10 @@ def test_workload_gives_right_answers(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", LEAKS)
 def test_a_planted_leak_fails_the_run(kind, tmp_path):
-    flags = ("--seconds", "8", "--warm-up-seconds", "0", "--plant-leak", kind)
-    finished = soak(tmp_path, "many_actors", *flags)
-    assert finished.returncode == 1 and f"Upward trend in {kind}" in finished.stdout
+    flags = ("--seconds", "12", "--warm-up-seconds", "0", "--plant-leak", kind)
+    finished = soak(tmp_path, "workflows", *flags)
+    measure = "disk" if kind == "objects" else kind  # They outgrow the store, and are spilled.
+    assert finished.returncode == 1 and f"Upward trend in {measure}" in finished.stdout
 
 
 @pytest.mark.slow

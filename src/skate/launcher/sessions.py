@@ -12,7 +12,10 @@ _VARIABLES: Final = {"RAY_ADDRESS": "auto"}
 # Sessions of the cluster's own, since `down` ends them. The user's others are left alone.
 _MULTIPLEXERS: Final = {
     "tmux": 'tmux -S "$RAY_TMPDIR/tmux"',
-    "screen": 'SCREENDIR="$RAY_TMPDIR/screen" screen',
+    # Detached, it would say nothing if its socket's path were over the system's 107 bytes.
+    "screen": """
+        ((${#RAY_TMPDIR} < 90)) || { echo "$RAY_TMPDIR is too long a path for screen" >&2; exit 1; }
+        SCREENDIR="$RAY_TMPDIR/screen" screen -S s""",
 }
 
 
