@@ -112,3 +112,38 @@ def test_module_of_pytest_can_define_remote_functions(python, tmp_path, mode):
     (tmp_path / "suite").mkdir()
     (tmp_path / "suite" / "test_inner.py").write_text(TEST_MODULE)
     assert "3 passed" in python("-m", "pytest", "suite", f"--import-mode={mode}")
+
+
+LIKE_CONDA = """
+import os, select, signal
+
+for name in "memfd_create pidfd_open P_PIDFD EPOLLEXCLUSIVE pidfd_send_signal".split():
+    for module in (os, select, signal):
+        vars(module).pop(name, None)
+
+def without_setsid(spawn):
+    def limited(*arguments, setsid=False, **options):
+        if setsid:
+            raise NotImplementedError("setsid unavailable on this platform")
+        return spawn(*arguments, **options)
+    return limited
+
+os.posix_spawn, os.posix_spawnp = map(without_setsid, (os.posix_spawn, os.posix_spawnp))
+"""
+
+
+def test_python_that_lacks_newer_system_calls_as_condas_does(start_driver, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(LIKE_CONDA)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    start_driver(
+        """
+        import os
+        import skate as ray
+        from skate.cluster_utils import Cluster
+
+        assert not hasattr(os, "pidfd_open")
+        cluster = Cluster(initialize_head=True, connect=True)
+        assert ray.get(ray.remote(lambda data: len(data)).remote(bytes(10**6))) == 10**6
+        cluster.shutdown()
+        """
+    ).finish()

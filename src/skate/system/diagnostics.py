@@ -6,13 +6,15 @@ import os
 import signal
 import stat
 
+from skate.system.memory import shared_memory
+
 _DUMP_SIGNAL = signal.SIGRTMIN + 6
 _DUMP_FILE = "skate-stacks-"
 
 
 def allow_stack_dumps(thread: int) -> None:
     """The signal will go to this thread, since it would cut short a `sleep` in the user's C."""
-    faulthandler.register(_DUMP_SIGNAL, os.memfd_create(f"{_DUMP_FILE}{thread}"))
+    faulthandler.register(_DUMP_SIGNAL, shared_memory(f"{_DUMP_FILE}{thread}", 0))
 
 
 def request_stack_dump(pid: int) -> None:

@@ -44,7 +44,7 @@ def remove_on_close(folder: str) -> tuple[int, int]:
     try:
         command = ["sh", "-c", 'read line; command -p rm -rf "$0"', folder]
         actions = [(os.POSIX_SPAWN_DUP2, theirs, 0)]
-        return os.posix_spawn("/bin/sh", command, {}, file_actions=actions, setsid=True), ours
+        return os.posix_spawn("/bin/sh", command, {}, file_actions=actions, setpgroup=0), ours
     finally:
         os.close(theirs)
 

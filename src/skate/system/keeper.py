@@ -79,7 +79,7 @@ def main(first_signal: int, grace: float, command: str) -> None:
         ["sh", "-c", command],
         os.environ,
         file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-        setsid=True,
+        setpgroup=0,
         setsigmask=(),
         setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
     )

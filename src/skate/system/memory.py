@@ -4,13 +4,16 @@ import contextlib
 import mmap
 import os
 
+from skate.system import libc
+
 PAGE_SIZE = mmap.PAGESIZE
 _MADV_POPULATE_READ = 22
+_MFD_CLOEXEC = 1
 
 
 def shared_memory(name: str, size: int) -> int:
     """Return a descriptor of nameless memory, which the kernel reclaims after any crash."""
-    fd = os.memfd_create(name)
+    fd = libc.call("memfd_create", name.encode(), _MFD_CLOEXEC)
     os.ftruncate(fd, size)
     return fd
 
@@ -31,8 +34,4 @@ def give_pages_back(mapping: mmap.mmap, offset: int, size: int) -> None:
 
 
 def forbid_writes(address: int, size: int) -> None:
-    import ctypes
-
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), mmap.PROT_READ):
-        raise OSError(ctypes.get_errno(), "mprotect failed")
+    libc.call("mprotect", address, size, mmap.PROT_READ)

@@ -1,12 +1,15 @@
 """Starting, watching and ending processes."""
 
 import contextlib
+import functools
 import os
 import resource
 import signal
 import socket
 import sys
 from collections.abc import Mapping, Sequence
+
+from skate.system import libc
 
 # Programs and libraries claim SIGINT and SIGUSR*, but hardly ever a real-time signal.
 CANCEL_SIGNAL = signal.SIGRTMIN + 5
@@ -52,32 +55,38 @@ def spawn_python(
     if cwd:
         command = ["env", f"--chdir={cwd}", *command]
     with ours, theirs:
-        pid = os.posix_spawnp(
-            command[0],
-            command,
-            env,
+        spawn = functools.partial(
+            os.posix_spawnp,
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), channel),
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                 *([(os.POSIX_SPAWN_OPEN, 2, log_path, _APPEND, 0o600)] if log_path else []),
             ],
-            setsid=True,
             setsigmask=(),
             setsigdef=(signal.SIGCHLD,),
         )
+        try:
+            pid = spawn(command[0], command, env, setsid=True)
+        except NotImplementedError:  # As in conda's Python.
+            pid = spawn("setsid", ["setsid", *command], env)
         return pid, ours.detach()
 
 
 def watch_exit(pid: int) -> int:
     """Return a descriptor that becomes readable when the process ends."""
-    return os.pidfd_open(pid)
+    return libc.call("syscall", libc.PIDFD_OPEN, pid, 0)
 
 
 def signal_watched(watch: int, number: int) -> None:
     """Signal the process behind a descriptor from `watch_exit`, and never an heir to its pid."""
     with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(watch, number)
+        libc.call("syscall", libc.PIDFD_SEND_SIGNAL, watch, number, 0, 0)
+
+
+def reap_watched(watch: int) -> None:
+    """Collect the child behind a descriptor from `watch_exit`, if it has ended."""
+    os.waitid(libc.P_PIDFD, watch, os.WEXITED | os.WNOHANG)
 
 
 def birth_of(pid: int) -> str:

@@ -11,8 +11,8 @@ import termios
 Poller = select.epoll
 READABLE = select.EPOLLIN
 WRITABLE = select.EPOLLOUT
-# Of several processes that wait on one socket, wake only one.
-READABLE_BY_ONE = select.EPOLLIN | select.EPOLLEXCLUSIVE
+# Of several processes that wait on one socket, wake only one: EPOLLEXCLUSIVE, which conda lacks.
+READABLE_BY_ONE = select.EPOLLIN | 1 << 28
 SEND_NOW = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 SEND_BLOCKING = int(socket.MSG_NOSIGNAL)
 RECEIVE_NOW = int(socket.MSG_DONTWAIT)

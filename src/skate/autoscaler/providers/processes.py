@@ -98,7 +98,7 @@ class ProcessProvider(Provider):
                     # Checked after the watch is open, so that the pid cannot change hands.
                     if record.is_alive():
                         discovery.end_processes([watch], discovery.GRACE_SECONDS)
-                    os.waitid(os.P_PIDFD, watch, os.WEXITED | os.WNOHANG)
+                    system.reap_watched(watch)
                 finally:
                     os.close(watch)
         (self._folder() / f"{machine_id}.json").unlink(missing_ok=True)
