@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 
 import pytest
 from state_commands import as_json, skate
@@ -180,7 +181,9 @@ def test_breakpoint_can_be_attached_to_left_and_continued(capfd):
     assert skate("debug", status=1) == ""
     ref = puzzled.remote(20)
     wait_until(lambda: "skate debug" in capfd.readouterr().err, "the driver is told")
-    first = skate("debug", typed="p y\nnext\np y\n")
+    # Since Python 3.13, pdb stops on the line of the breakpoint, and not after it.
+    steps = "next\n" * (2 if sys.version_info >= (3, 13) else 1)
+    first = skate("debug", typed=f"p y\n{steps}p y\n")
     assert "(Pdb) 40\n" in first and "(Pdb) 41\n" in first and "Detached" in first
     assert "Detached" not in skate("debug", typed="!y = 7\ncontinue\n")
     assert get(ref) == 7

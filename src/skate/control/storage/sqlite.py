@@ -26,7 +26,7 @@ class SqliteStorage:
             # Never open a file that exists: closing it would drop this process's locks on it.
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._db = sqlite3.connect(self._path, _LOCK_WAIT, check_same_thread=False)
+            self._db = sqlite3.connect(self._path, timeout=_LOCK_WAIT, check_same_thread=False)
             on_failure.callback(self.close)
             self._claim()
             # A commit is then one append with no sync. A power cut may lose the last few, but

@@ -39,7 +39,7 @@ class Sqlite(Database):
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         self._connection = sqlite3.connect(
-            path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._connection.execute("PRAGMA synchronous = FULL")
         # Or the log would stay as large as the largest commit ever was.
